@@ -1,0 +1,1 @@
+"""Streaming next-cell prediction that abstains to hold an error rate."""

@@ -1,0 +1,57 @@
+"""Settings classes as command-line options and environment variables."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
+from functools import wraps
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+
+
+def option(name: str, description: str, **extra: Any) -> Any:
+    flag = f"--{name.replace('_', '-')}"
+    return typer.Option(flag, help=description, envvar=f"NEXTCELL_{name.upper()}", show_envvar=False, **extra)
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give the command one option for each field of each of its parameters that is a settings class."""
+    parameters = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        settings = {}
+        for name, group in groups.items():
+            given = {field.name: values.pop(field.name) for field in fields(group)}
+            settings[name] = group(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+        command(**values, **settings)
+
+    own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in groups]
+    expanded = own + [parameter for group in groups.values() for parameter in _options_of(group)]
+    run.__signature__ = inspect.Signature(expanded)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in expanded}
+    return run
+
+
+def chosen(context: typer.Context) -> set[str]:
+    """The options that the user gave, on the command line or in the environment."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source and source.name != "DEFAULT"}
+
+
+def _options_of(group: Any) -> Iterator[inspect.Parameter]:
+    for field in fields(group):
+        repeatable = get_origin(field.type) is tuple
+        kind = list[get_args(field.type)[0]] if repeatable else field.type  # type: ignore[misc,index]
+        yield inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=[] if repeatable else field.default,
+            annotation=Annotated[kind, option(field.name, field.metadata["help"])],
+        )
+
+
+Models = Annotated[
+    str, option("models", "The model registry: a folder, or an fsspec URL such as s3://bucket/path.")
+]

@@ -1,0 +1,85 @@
+"""`nextcell models`: looking after the registry."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nextcell.events.errors import NextcellError
+from nextcell.events.settings import require
+from nextcell.options import Models
+
+if TYPE_CHECKING:
+    import torch
+
+    from nextcell.models.registry import Registry
+
+models_app = typer.Typer(help="List, promote and roll back saved models.", no_args_is_help=True)
+
+
+@models_app.command("list")
+def list_versions(models: Models) -> None:
+    """Show each version, its figures from training, and why it was or was not promoted."""
+    from nextcell import display
+    from nextcell.models.registry import Registry
+
+    registry = Registry(models)
+    versions, current = registry.versions(), registry.current()
+    require(bool(versions), f"{registry.location} has no models; run nextcell train first")
+    display.table(
+        ["", "Version", "Created", "Backbone", "Accuracy", "Target", "Coverage", "Verdict"],
+        [["current" if version == current else "", *_describe(registry, version)] for version in versions],
+    )
+
+
+@models_app.command()
+def promote(version: Annotated[str, typer.Argument(help="Such as v0007, or 7.")], models: Models) -> None:
+    """Make a version current. Workers switch to it by themselves."""
+    from nextcell.models.registry import Registry
+
+    require(
+        bool(re.fullmatch(r"v?[0-9]{1,9}", version)), f'"{version}" is not a version; write it like v0007'
+    )
+    registry, number = Registry(models), int(version.removeprefix("v"))
+    require(
+        number in registry.versions(),
+        f"{registry.location} has no version {version}; see nextcell models list",
+    )
+    name = registry.load(number, _cpu()).name
+    registry.promote(number)
+    typer.echo(f"{name} is now current.")
+
+
+@models_app.command()
+def rollback(models: Models) -> None:
+    """Go back to the version that was current before this one, passing over any that is damaged."""
+    from nextcell.models.registry import Registry, first_usable
+
+    registry = Registry(models)
+    earlier = registry.lineage()[1:]
+    require(bool(earlier), f"{registry.location} has no earlier version to roll back to")
+    model, refusals = first_usable(earlier, lambda version: registry.load(version, _cpu()))
+    for refusal in refusals.values():
+        typer.echo(f"Passed over: {refusal}")
+    registry.roll_back(model.version)
+    typer.echo(f"{model.name} is now current.")
+
+
+def _cpu() -> "torch.device":
+    import torch
+
+    return torch.device("cpu")
+
+
+def _describe(registry: "Registry", version: int) -> list[str]:
+    from nextcell.display import percent
+    from nextcell.models.manifest import version_name
+
+    try:
+        manifest, verdict = registry.manifest(version), registry.verdict(version)
+    except NextcellError as error:
+        return [version_name(version), "", "", "", "", "", str(error)]
+    certificate = manifest.certificates[0]
+    coverage = "not certified" if certificate.threshold is None else percent(certificate.coverage)
+    figures = percent(manifest.figures["accuracy"]), percent(certificate.target_error), coverage
+    return [version_name(version), manifest.created, manifest.settings["backbone"], *figures, verdict]

@@ -1,0 +1,82 @@
+"""Writing to Kafka in whole batches, with every acknowledgement checked."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from nextcell.events.errors import NextcellError
+from nextcell.events.kafka import client_options, connected
+from nextcell.events.settings import KafkaSettings
+
+Message = tuple[bytes | None, bytes | None]  # key, value
+
+ACKNOWLEDGE_TIMEOUT_S = 120
+_BATCH_BYTES = 512 * 1024  # half of what a broker takes by default
+
+
+@dataclass(frozen=True)
+class Receipt:
+    acknowledged: "asyncio.Future[Any]"
+    count: int
+
+    @property
+    def first_offset(self) -> int:
+        return int(self.acknowledged.result().offset)
+
+
+class Sender:
+    """aiokafka holds one waiting batch per partition and makes the next one wait, which bounds memory."""
+
+    def __init__(self, producer: AIOKafkaProducer) -> None:
+        self._producer = producer
+        self._pending: deque[asyncio.Future[Any]] = deque()
+
+    async def send(self, topic: str, partition: int, messages: Iterable[Message]) -> list[Receipt]:
+        """Queue the messages in order. They are safe only after `flush`."""
+        self._check_acknowledged()
+        receipts = []
+        now_ms = int(time.time() * 1000)
+        batch = self._producer.create_batch()
+        for key, value in messages:
+            if batch.append(timestamp=now_ms, key=key, value=value) is None:
+                receipts.append(await self._queue(batch, topic, partition))
+                batch = self._producer.create_batch()
+                batch.append(timestamp=now_ms, key=key, value=value)  # a first record is never refused
+        if batch.record_count():
+            receipts.append(await self._queue(batch, topic, partition))
+        return receipts
+
+    async def flush(self) -> None:
+        """Return once Kafka has all that was queued, or raise."""
+        if self._pending:
+            _, waiting = await asyncio.wait(self._pending, timeout=ACKNOWLEDGE_TIMEOUT_S)
+            if waiting:
+                raise NextcellError(
+                    f"Kafka has acknowledged nothing for {ACKNOWLEDGE_TIMEOUT_S} s; is it up?"
+                )
+        self._check_acknowledged()
+
+    def _check_acknowledged(self) -> None:
+        while self._pending and self._pending[0].done():
+            self._pending[0].result()  # a failure stays in the queue, so no later flush can succeed
+            self._pending.popleft()
+
+    async def _queue(self, batch: Any, topic: str, partition: int) -> Receipt:
+        acknowledged = await self._producer.send_batch(batch, topic, partition=partition)
+        self._pending.append(acknowledged)
+        return Receipt(acknowledged, batch.record_count())
+
+
+@asynccontextmanager
+async def open_sender(kafka: KafkaSettings) -> AsyncIterator[Sender]:
+    producer = AIOKafkaProducer(
+        **client_options(kafka), enable_idempotence=True, compression_type="lz4", max_batch_size=_BATCH_BYTES
+    )
+    async with connected(producer, kafka):
+        yield Sender(producer)

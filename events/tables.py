@@ -1,0 +1,141 @@
+"""Logs that are tables (CSV, TSV, Parquet) to events."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from nextcell.events import times
+from nextcell.events.arrays import Ints, Texts
+from nextcell.events.batch import CELL, DEVICE, FIELDS, MAX_ID_LENGTH, TIME, EventBatch
+from nextcell.events.decode import Decoded, Fault, long_id, missing_field
+from nextcell.events.errors import NextcellError
+from nextcell.events.keys import keys_of
+
+_SEPARATORS = ",;\t|"
+_HEADER_SEARCH_LINES = 20
+_HEADER_SEARCH_CHARACTERS = 100_000
+_PARQUET_ROWS = 1_000_000
+_BEYOND_HEADER = "beyond the header"
+_ROUNDED_BY_SPREADSHEET = r"^\d([.,]\d+)?[Ee]\+\d+$"
+BAD_ENCODING = "bad_encoding", "the text is not in the expected encoding; pass --encoding"
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: pl.DataFrame  # text, with the three fields under their usual names
+    lines: Ints  # where each row is in its file
+
+    def record(self, row: int) -> bytes:
+        values = self.rows[row].drop(_BEYOND_HEADER, strict=False)
+        return values.write_csv(include_header=False).rstrip("\n").encode()
+
+
+def from_csv(path: Path, pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
+    """Each piece is whole rows of the file, with the number of its first line."""
+    _, opening = next(pieces)
+    header_line, separator, names = _find_header(path, opening)
+    columns = [f"column {position}" for position in range(len(names))] + [_BEYOND_HEADER]
+    for field, position in _locate_fields(path, names).items():
+        columns[position] = field
+    below_header = "".join(opening.split("\n", header_line)[header_line:])
+    for first_line, text in chain([(header_line + 1, below_header)], pieces):
+        rows = pl.read_csv(
+            (separator * len(names) + "\n" + text).encode(),  # polars takes the width from the first row
+            has_header=False,
+            separator=separator,
+            schema=dict.fromkeys(columns, pl.String),
+            truncate_ragged_lines=True,
+        )[1:]
+        lines = np.arange(len(rows)) + first_line
+        if '"' in text:  # a quoted value may span lines
+            breaks = rows.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
+            lines += np.cumsum(breaks, dtype=np.int64) - breaks
+        rows = rows.select(pl.all().str.strip_chars().replace("", None))
+        filled = rows.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        yield Table(rows.filter(filled), lines[filled.to_numpy()])
+
+
+def from_parquet(path: Path) -> Iterator[Table]:
+    file = pl.scan_parquet(path, glob=False)
+    places = _locate_fields(path, file.collect_schema().names())
+    rows = file.select(**{field: pl.nth(place) for field, place in places.items()})
+    for field in (DEVICE, CELL):
+        if rows.collect_schema()[field].is_float():
+            raise NextcellError(f"{path}: {field} is a float, which cannot hold an id; save it as text")
+    text = rows.select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
+    for start in range(0, file.select(pl.len()).collect().item(), _PARQUET_ROWS):
+        piece = text.slice(start, _PARQUET_ROWS).collect()
+        yield Table(piece, np.arange(len(piece)) + start + 1)
+
+
+def to_events(table: Table, timezone: str) -> Decoded:
+    rows = table.rows
+    checks: list[tuple[pl.Expr, Fault]] = [(pl.col(f).is_null(), missing_field(f)) for f in FIELDS]
+    if _BEYOND_HEADER in rows.columns:
+        checks.append((pl.col(_BEYOND_HEADER).is_not_null(), ("bad_row", "more values than the header has")))
+    for field in (DEVICE, CELL):
+        ids = pl.col(field).str
+        checks += [
+            (ids.len_chars() > MAX_ID_LENGTH, long_id(field)),
+            (ids.contains("\ufffd", literal=True), BAD_ENCODING),
+            (ids.contains("\n", literal=True), ("bad_row", f"{field} spans lines; is a quote left open?")),
+            (ids.contains(_ROUNDED_BY_SPREADSHEET), ("bad_id", f"{field} was rounded by a spreadsheet")),
+        ]
+    faults: dict[int, Fault] = {}
+    for check, fault in reversed(checks):
+        faults |= dict.fromkeys(rows.select(pl.arg_where(check)).to_series().to_list(), fault)
+    time = times.from_texts(rows[TIME], timezone)
+    for row in np.flatnonzero(times.unusable(time)).tolist():
+        if row not in faults:
+            faults[row] = times.fault(time[row], rows[TIME][row])
+
+    good = np.ones(len(rows), bool)
+    good[list(faults)] = False
+    device_names, device = _factorise(rows[DEVICE].filter(good))
+    cell_names, cell = _factorise(rows[CELL].filter(good))
+    cell_keys = keys_of(cell_names.tolist())
+    events = EventBatch(
+        device_names[device], cell_names[cell], cell_keys[cell], time[good], table.lines[good]
+    )
+    return Decoded(events, dict(sorted(faults.items())))
+
+
+def _factorise(ids: pl.Series) -> tuple[Texts, Ints]:
+    """Distinct ids and each row's place among them, so that equal ids share one Python string."""
+    distinct = ids.unique()
+    return np.array(distinct.to_list(), object), ids.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower().replace(" ", "_").replace("-", "_")
+
+
+def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
+    """The line, separator and names of the row that names the most of our fields."""
+    lines = text[:_HEADER_SEARCH_CHARACTERS].split("\n")[:_HEADER_SEARCH_LINES]
+    readings = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(lines, 1)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+    if not readings:
+        raise NextcellError(f"{path} has no header; it needs the columns {', '.join(FIELDS)}")
+    if "\0" in lines[0]:
+        raise NextcellError(f"{path} is not text in the expected encoding; pass --encoding, such as utf-16")
+    return max(readings, key=lambda reading: len(set(FIELDS).intersection(map(_plain, reading[2]))))
+
+
+def _locate_fields(path: Path, names: list[str]) -> dict[str, int]:
+    plain = [_plain(name) for name in names]
+    for field in FIELDS:
+        if plain.count(field) != 1:
+            problem = "more than one column" if field in plain else "no column"
+            found = ", ".join(names)[:200]
+            raise NextcellError(f"{path} has {problem} named {field}; its header is: {found}")
+    return {field: plain.index(field) for field in FIELDS}

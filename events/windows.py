@@ -1,0 +1,133 @@
+"""Events plus stored devices to windows. Training, replay and the worker all come through here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled
+from nextcell.events.batch import EventBatch
+from nextcell.events.device_record import WINDOW, Devices, unpack
+from nextcell.events.keys import keys_of, mix
+
+# What became of an event. APPLIED: its offset is already in the window, from before a restart.
+ARRIVAL, REPEAT, LATE, APPLIED = range(4)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Row `r` is a device's arrivals `start[r]:end[r]` of the flat arrays; the last is where it is now."""
+
+    cells: Ints
+    times: Ints
+    device: Ints  # the key of the device's id
+    start: Ints
+    end: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: slice | Ints | Flags) -> Self:
+        return type(self)(self.cells, self.times, self.device[rows], self.start[rows], self.end[rows])
+
+    def split(self, size: int) -> Iterator[Self]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        shift = np.repeat(np.cumsum([0] + [len(part.cells) for part in parts[:-1]]), list(map(len, parts)))
+        return cls(
+            np.concatenate([part.cells for part in parts]),
+            np.concatenate([part.times for part in parts]),
+            np.concatenate([part.device for part in parts]),
+            np.concatenate([part.start for part in parts]) + shift,
+            np.concatenate([part.end for part in parts]) + shift,
+        )
+
+    @property
+    def arrived_at(self) -> Ints:
+        return self.times[self.end - 1]
+
+    @property
+    def previous_cell(self) -> Ints:
+        return np.where(self.end - self.start > 1, self.cells[self.end - 2], 0)
+
+
+@dataclass(frozen=True)
+class Advance:
+    """A batch applied to copies of its devices."""
+
+    device_ids: list[str]
+    devices: Devices
+    fate: Codes  # per event
+    event_id: Ints  # per event; meaningful for arrivals and late events
+    windows: Windows  # one row per arrival, in input order
+    slot: Ints  # per arrival: its place in `devices`
+
+
+def advance(events: EventBatch, records: Mapping[str, bytes], epoch: int, retention: int) -> Advance:
+    slots: dict[str, int] = {}
+    slot = np.array([slots.setdefault(device, len(slots)) for device in events.device_id.tolist()], np.int64)
+    device_ids = list(slots)
+    stored = records.get
+    devices = unpack([stored(device, b"") for device in device_ids], np.bincount(slot))
+    device = keys_of(device_ids)[slot]
+    fate, event_id, start, end = _append(
+        (slot, device, events.cell, events.time, events.offset),
+        (devices.header, devices.cells, devices.times, devices.start, devices.end),
+        epoch,
+        retention,
+    )
+    arrived = fate == ARRIVAL
+    windows = Windows(devices.cells, devices.times, device[arrived], start, end)
+    return Advance(device_ids, devices, fate, event_id, windows, slot[arrived])
+
+
+@compiled
+def _append(
+    events: tuple[Ints, Ints, Ints, Ints, Ints],
+    devices: tuple[Records, Ints, Ints, Ints, Ints],
+    epoch: int,
+    retention: int,
+) -> tuple[Codes, Ints, Ints, Ints]:
+    slot, device_key, cell, time, offset = events
+    header, cells, times, start, end = devices
+    fate = np.empty(len(slot), np.uint8)
+    event_id = np.zeros(len(slot), np.int64)
+    row_start = np.empty(len(slot), np.int64)
+    row_end = np.empty(len(slot), np.int64)
+    rows = 0
+    for e in range(len(slot)):
+        d = slot[e]
+        device = header[d]
+        known = end[d] > start[d]
+        if known and device["epoch"] == epoch and offset[e] <= device["offset"]:
+            fate[e] = APPLIED
+            continue
+        if known and time[e] - device["last_seen"] > retention:
+            known, start[d], device["late_events"] = False, end[d], 0
+        device["epoch"] = epoch
+        device["offset"] = offset[e]
+        device["last_seen"] = max(device["last_seen"], time[e])
+        if known and cell[e] == cells[end[d] - 1]:
+            fate[e] = REPEAT
+            continue
+        if known and time[e] < times[end[d] - 1]:
+            fate[e] = LATE
+            device["late_events"] += 1
+            rank = -np.int64(device["late_events"])
+        else:
+            fate[e] = ARRIVAL
+            rank = np.int64(device["rank"]) + 1 if known and time[e] == times[end[d] - 1] else np.int64(0)
+            device["rank"] = rank
+            cells[end[d]] = cell[e]
+            times[end[d]] = time[e]
+            end[d] += 1
+            row_start[rows] = max(start[d], end[d] - WINDOW)
+            row_end[rows] = end[d]
+            rows += 1
+        event_id[e] = mix(mix(mix(device_key[e], cell[e]), time[e]), rank)  # type: ignore[arg-type]
+    return fate, event_id, row_start[:rows], row_end[:rows]

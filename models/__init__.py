@@ -1,0 +1,1 @@
+"""Backbones, selectors, thresholds, training, saved models and the registry."""

@@ -1,0 +1,7 @@
+"""Backbones: from windows to scores for the next cell."""
+
+from nextcell.models.backbones.markov import Markov
+from nextcell.models.backbones.ranker import Ranker
+from nextcell.models.parts import Backbone
+
+BACKBONES: dict[str, type[Backbone]] = {"ranker": Ranker, "markov": Markov}

@@ -1,0 +1,154 @@
+"""The default backbone: a small network scores a dozen candidate cells from counts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nextcell.events.keys import NO_CELL
+from nextcell.events.settings import require, setting
+from nextcell.events.windows import Windows
+from nextcell.models.backbones.candidates import (
+    CANDIDATE_FEATURES,
+    EVENT_FEATURES,
+    MARKOV_PER_MILLE,
+    MOST_CANDIDATES,
+    RECENT,
+    candidates_of,
+)
+from nextcell.models.backbones.clock import time_of_day
+from nextcell.models.backbones.counts import TIME_BLOCKS, Counts, as_counts, transitions_of
+from nextcell.models.descent import Schedule, descend
+from nextcell.models.examples import Examples, Progress, TrainingData
+from nextcell.models.layers import StandardisedLinear
+from nextcell.models.parts import IMPOSSIBLE, TOP, Arrays, Backbone, Scores, Tables, on_device
+
+_BATCH = 384
+_EPOCHS = 30
+_FEWEST_STEPS = 300
+_BUFFER = 64 * _BATCH  # examples whose features exist at one time
+_MOST_HELD_OUT = 10_000
+_BLIND_SHARE = 0.1  # of examples see no shared counts, as in a district that the model never saw
+_EMBED_FROM_EXAMPLES = 200_000  # on smaller logs, embeddings only learn noise
+_EMBED_FROM_VISITS = 20
+_EVENT_INPUTS = EVENT_FEATURES + 2
+
+
+@dataclass(frozen=True)
+class RankerConfig:
+    candidates: int = setting(12, "Cells scored for each event.")
+    hidden: int = setting(32, "Width of the network that scores a candidate.")
+    embedding: int = setting(16, "Width of the cell embeddings, which only large logs get; 0 for none.")
+    steps: int = setting(6000, "Most training steps.")
+    learning_rate: float = setting(0.01, "Peak learning rate.")
+
+    def __post_init__(self) -> None:
+        require(TOP <= self.candidates <= MOST_CANDIDATES, f"candidates must be {TOP} to {MOST_CANDIDATES}")
+        require(2 <= self.hidden <= 4096, "hidden must be 2 to 4096")
+        require(0 <= self.embedding <= 1024, "embedding must be 0 to 1024")
+        require(self.steps > 0 and 0 < self.learning_rate <= 1, "steps and learning_rate must be positive")
+
+
+class Ranker(Backbone):
+    Config = RankerConfig
+
+    def __init__(self, config: RankerConfig, tables: Tables, timezone: str) -> None:
+        super().__init__(config, tables, timezone)
+        self.counts = as_counts(tables)
+        hidden = config.hidden
+        self.candidate = StandardisedLinear(CANDIDATE_FEATURES, hidden)
+        self.event = StandardisedLinear(_EVENT_INPUTS, 2 * hidden)
+        self.middle = nn.Linear(hidden, hidden // 2)
+        self.score = nn.Linear(hidden // 2, 1, bias=False)
+        self.none_of_these = nn.Linear(hidden, 1)
+        # Starting as the Markov baseline keeps a small log from ending up below it.
+        self.markov_weight = nn.Parameter(torch.ones(()))
+        nn.init.zeros_(self.score.weight)
+        nn.init.constant_(self.none_of_these.bias, 5.0)
+        self.embedded = int(tables["embedding_row"].max())
+        if self.embedded:
+            self.departure = nn.Embedding(self.embedded + 1, config.embedding)
+            self.arrival = nn.Embedding(self.embedded + 1, config.embedding)
+            self.route = nn.Sequential(
+                nn.Linear(RECENT * config.embedding + hidden, 128),
+                nn.ReLU(inplace=True),
+                nn.Linear(128, 64),
+                nn.ReLU(inplace=True),
+                nn.Linear(64, config.embedding),
+            )
+            nn.init.normal_(self.departure.weight, std=0.1)
+            nn.init.zeros_(self.arrival.weight)
+
+    def prepare(self, windows: Windows, counts: Counts | None = None) -> Arrays:
+        found = candidates_of(windows, counts or self.counts, self.config.candidates)
+        event = np.hstack([np.log1p(found.event), time_of_day(windows.arrived_at, self.timezone)])
+        evidence = np.log1p(found.evidence, out=found.evidence)
+        return found.cells, evidence, event, self.tables["embedding_row"][found.known]
+
+    def forward(self, cells: Tensor, evidence: Tensor, event: Tensor, rows: Tensor) -> Scores:
+        context, doubt = self.event(event).chunk(2, 1)  # [batch, hidden] each
+        doubt = doubt.relu()
+        hidden = self.candidate(evidence).add_(context[:, None]).relu_()  # [batch, candidates, hidden]
+        logits = self.score(self.middle(hidden).relu_()).squeeze(2)  # [batch, candidates]
+        logits = logits + self.markov_weight * evidence[:, :, MARKOV_PER_MILLE]
+        if self.embedded:
+            recent = self.departure(rows[:, -RECENT:]).flatten(1)
+            heading = self.route(torch.cat([recent, doubt], 1))  # [batch, embedding]
+            logits = logits + (self.arrival(rows[:, :-RECENT]) * heading[:, None]).sum(2)
+        logits = logits.masked_fill(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
+        return Scores(torch.cat([logits, self.none_of_these(doubt)], 1), cells)
+
+    @classmethod
+    def fit(cls, config: RankerConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:
+        progress("Counting transitions", 0, 1)
+        tables = transitions_of(data).fitting
+        embed = config.embedding > 0 and data.fitting_count >= _EMBED_FROM_EXAMPLES
+        common = np.r_[False, embed & (tables["visits"] >= _EMBED_FROM_VISITS)]
+        ranker = cls(config, tables | {"embedding_row": np.cumsum(common) * common}, data.timezone).to(device)
+
+        buffers = ranker._buffers_of(data, device)
+        cells, evidence, event, *_ = next(buffers)
+        ranker.candidate.measure(evidence[cells[:, :-1] != NO_CELL])
+        ranker.event.measure(event)
+        tuning = data.tuning[:: -(-len(data.tuning) // _MOST_HELD_OUT)]
+        held_out = on_device(ranker._labelled(tuning, ranker.counts), device)
+        losses = (
+            ranker._loss([column[rows] for column in buffer])
+            for buffer in buffers
+            for rows in torch.randperm(len(buffer[0])).split(_BATCH)
+        )
+        steps = min(config.steps, max(_FEWEST_STEPS, _EPOCHS * data.fitting_count // _BATCH))
+        schedule = Schedule(steps, config.learning_rate, weight_decay=0.03)
+        descend(
+            ranker, losses, lambda: ranker._loss(held_out), schedule, lambda n: progress("Training", n, steps)
+        )
+        return ranker
+
+    def absorb_tuning(self, data: TrainingData) -> None:
+        self.tables = self.tables | transitions_of(data).everything
+        self.counts = as_counts(self.tables)
+
+    def _buffers_of(self, data: TrainingData, device: torch.device) -> Iterator[list[Tensor]]:
+        """Random examples without end. Their counts come from the other time blocks, never their own label."""
+        transitions = transitions_of(data)
+        blocks = set(range(TIME_BLOCKS))
+        counts = [as_counts(transitions.count(blocks - {block})) for block in sorted(blocks)]
+        counts.append(as_counts(transitions.count(set())))
+        random = np.random.default_rng(int(torch.randint(2**62, ())))
+        while True:
+            rows = np.sort(random.integers(data.fitting_count, size=_BUFFER))
+            source = np.where(random.random(len(rows)) < _BLIND_SHARE, TIME_BLOCKS, transitions.block[rows])
+            parts = [self._labelled(data.examples[rows[source == s]], c) for s, c in enumerate(counts)]
+            yield on_device(map(np.concatenate, zip(*parts, strict=True)), device)
+
+    def _labelled(self, examples: Examples, counts: Counts) -> Arrays:
+        inputs = self.prepare(examples.windows, counts)
+        hit = inputs[0] == examples.next_cell[:, None]
+        return *inputs, np.where(hit.any(1), hit.argmax(1), self.config.candidates)
+
+    def _loss(self, batch: list[Tensor]) -> Tensor:
+        return functional.cross_entropy(self(*batch[:-1]).logits, batch[-1])

@@ -1,0 +1,50 @@
+"""Gradient descent that keeps the weights which did best on held-out data."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+_CHECKS = 40
+_PATIENCE = 12  # checks without a gain, counted once the learning rate is falling
+_WARM_UP = 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    learning_rate: float
+    weight_decay: float
+
+
+def descend(
+    module: nn.Module,
+    losses: Iterator[Tensor],
+    held_out_loss: Callable[[], Tensor],
+    schedule: Schedule,
+    on_step: Callable[[int], None] = lambda step: None,
+) -> None:
+    optimiser = torch.optim.AdamW(module.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    check_every = max(1, schedule.steps // _CHECKS)
+    best_loss, best_state, stale_checks = math.inf, module.state_dict(), 0
+    for step in range(schedule.steps + 1):
+        if step % check_every == 0 or step == schedule.steps:
+            with torch.no_grad():
+                loss = held_out_loss().item()
+            stale_checks += 1
+            if loss < best_loss:
+                best_loss, best_state, stale_checks = loss, copy.deepcopy(module.state_dict()), 0
+            on_step(step)
+            if step == schedule.steps or stale_checks > _PATIENCE:
+                break
+        done = (step + 1) / schedule.steps
+        scale = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+        optimiser.param_groups[0]["lr"] = schedule.learning_rate * scale
+        optimiser.zero_grad()
+        next(losses).backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+    module.load_state_dict(best_state)
+    on_step(schedule.steps)

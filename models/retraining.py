@@ -1,0 +1,81 @@
+"""Training a challenger on recent events, and judging it against the current model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextcell.events.batch import EventBatch
+from nextcell.events.settings import SECOND
+from nextcell.models.examples import Examples, Progress, no_progress, split
+from nextcell.models.metrics import aurc
+from nextcell.models.model import Model
+from nextcell.models.settings import RetrainSettings
+from nextcell.models.training import FEWEST_EXAMPLES, Recipe, train_on
+
+_FEWEST_COMPARED = 100
+_STRAY_CLOCKS = 64  # the span ends this many events from the newest, so a few wrong dates cannot move it
+
+
+@dataclass(frozen=True)
+class Verdict:
+    challenger: Model | None  # None: there was no point in training one
+    promote: bool
+    reason: str
+
+
+def recent_events(pieces: Iterable[EventBatch], settings: RetrainSettings) -> EventBatch:
+    """The newest events of any amount of input, in time order. Holds 1.5 times `max_events` at most."""
+    held = [EventBatch.of([], [], np.empty(0, np.int64), np.empty(0, np.int64))]
+    for piece in pieces:
+        held.append(piece)
+        if sum(map(len, held)) > 1.5 * settings.max_events:
+            held = [EventBatch.join(held)[-settings.max_events :]]
+    events = EventBatch.join(held)[-settings.max_events :]
+    if len(events) == 0:
+        return events
+    newest = int(events.time[-min(_STRAY_CLOCKS, len(events))])
+    return events[int(np.searchsorted(events.time, newest - settings.span_length)) :]
+
+
+def challenge(
+    events: EventBatch,
+    current: Model | None,
+    recipe: Recipe,
+    settings: RetrainSettings,
+    progress: Progress = no_progress,
+) -> Verdict:
+    """The measure is AURC, which rewards both guessing right and knowing when."""
+    examples = Examples.of(events, recipe.retention.retention_span)
+    needed = max(settings.min_events, FEWEST_EXAMPLES)
+    if len(examples) < needed:
+        return Verdict(
+            None, False, f"{len(examples):,} handovers have a known next cell; waiting for {needed:,}"
+        )
+    if current is None:
+        return Verdict(train_on(examples, events, recipe, progress), True, "the first model")
+    _, held_out = split(examples, recipe.timezone)
+    unseen = held_out[held_out.next_time / SECOND > current.manifest.data["until"]]
+    if len(unseen) < _FEWEST_COMPARED:
+        return Verdict(
+            None,
+            False,
+            f"{len(unseen)} held-out handovers are newer than the data of {current.name}; "
+            f"waiting for {_FEWEST_COMPARED}",
+        )
+    challenger = train_on(examples, events, recipe, progress)
+    (new_aurc, new_accuracy), (old_aurc, old_accuracy) = _judge(challenger, unseen), _judge(current, unseen)
+    promote = new_aurc <= old_aurc
+    return Verdict(
+        challenger,
+        promote,
+        f"{'at least as good as' if promote else 'worse than'} {current.name} on {len(unseen):,} handovers "
+        f"that neither was fitted on: AURC {new_aurc:.4f} against {old_aurc:.4f}, "
+        f"accuracy {new_accuracy:.1%} against {old_accuracy:.1%}",
+    )
+
+
+def _judge(model: Model, examples: Examples) -> tuple[float, float]:
+    prediction = model.predict(examples.windows)
+    right = prediction.guess == examples.next_cell
+    return aurc(prediction.confidence, right), float(right.mean())

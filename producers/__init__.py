@@ -1,0 +1,1 @@
+"""Sources of events: the simulator and the log publisher."""

@@ -1,0 +1,1 @@
+"""The engine, its messages, replay, hot swap and the Kafka worker."""

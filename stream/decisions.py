@@ -1,0 +1,68 @@
+"""What one step of the engine gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from nextcell.events.arrays import Codes, Flags, Floats, Ints, Texts
+from nextcell.events.batch import EventBatch
+from nextcell.events.state import State
+
+OUTCOMES = ("accepted", "low_confidence", "no_candidates", "no_model", "late")
+ACCEPTED, LOW_CONFIDENCE, NO_CANDIDATES, NO_MODEL, LATE = range(len(OUTCOMES))
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """One row for each prediction or abstention, in input order."""
+
+    events: EventBatch
+    id: Ints
+    outcome: Codes
+    cell_ids: Texts  # [rows, SHOWN], best first; None where there are fewer
+    probabilities: Floats  # [rows, SHOWN]; the first is the confidence
+    model: str | None
+
+    def __getitem__(self, rows: Flags) -> Self:
+        columns = self.id[rows], self.outcome[rows], self.cell_ids[rows], self.probabilities[rows]
+        return type(self)(self.events[rows], *columns, self.model)
+
+    def count_outcomes(self) -> dict[str, int]:
+        return dict(zip(OUTCOMES, np.bincount(self.outcome, minlength=len(OUTCOMES)).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One row for each earlier decision whose device has now moved."""
+
+    decided_at: Ints
+    confidence: Floats  # 0 where there was no guess
+    accepted: Flags
+    right: Flags
+    ping_pong: Flags  # the device went back to the cell it had come from
+    trained_on: Flags  # the serving model had seen this move in training
+
+    def __len__(self) -> int:
+        return len(self.right)
+
+    def __getitem__(self, rows: Flags) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            *(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls))
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    decisions: Decisions
+    labels: Labels
+    change: State  # for the caller to merge, once the decisions are on their way
+    repeats: int
+    already_applied: int  # read again after a restart; their outputs were sent before it
+    abandoned: int  # predictions that will get no label, because their device stayed away too long
+    threshold: float

@@ -1,0 +1,103 @@
+"""Keeping an engine on the registry's current model, without ever holding up a batch."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from nextcell.events.batch import EventBatch
+from nextcell.events.settings import SECOND
+from nextcell.events.state import State
+from nextcell.models.manifest import version_name
+from nextcell.models.model import Model
+from nextcell.models.registry import Registry, first_usable
+from nextcell.stream.engine import Engine
+from nextcell.stream.settings import EngineSettings
+
+logger = logging.getLogger(__name__)
+
+_POLL_S = 0.5
+_RETRY_S = 30  # a refused version may only have been unreachable, or may be repaired
+
+
+class SwapObserver(Protocol):
+    def model_adopted(self, model: Model) -> None: ...
+    def model_refused(self) -> None: ...
+
+
+class ModelWatcher:
+    def __init__(
+        self, registry: Registry, engine: Engine, device: torch.device, observer: SwapObserver
+    ) -> None:
+        self._registry, self._engine, self._device, self._observer = registry, engine, device, observer
+        self._refused: tuple[int | None, float] = None, 0.0  # the version, and when to try it again
+        self._complaint = ""
+
+    def start_up(self) -> None:
+        """A worker that starts while the current version is unusable serves the one before, as its peers do."""
+        if not (lineage := self._registry.lineage()):
+            rehearse(self._engine.settings, None)
+            return
+        _, refusals = first_usable(lineage, self._adopt)
+        for version, error in reversed(refusals.items()):
+            self._refuse(version, error)
+
+    def poll(self) -> None:
+        version = None
+        try:
+            version = self._registry.current()
+            serving = self._engine.model
+            if version is None or (serving and serving.version == version):
+                self._complaint = ""
+            elif version != self._refused[0] or time.monotonic() > self._refused[1]:
+                self._adopt(version)
+        except Exception as error:  # whatever is wrong with a new version, the old one serves on
+            self._refuse(version, error)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        stopped = threading.Event()
+
+        def watch() -> None:
+            while not stopped.wait(_POLL_S):
+                self.poll()
+
+        thread = threading.Thread(target=watch, name="model-watcher", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopped.set()
+            thread.join(timeout=5)
+
+    def _adopt(self, version: int) -> Model:
+        model = self._registry.load(version, self._device)
+        rehearse(self._engine.settings, model)
+        self._engine.use(model)
+        self._refused, self._complaint = (None, 0.0), ""
+        self._observer.model_adopted(model)
+        return model
+
+    def _refuse(self, version: int | None, error: Exception) -> None:
+        self._refused = version, time.monotonic() + _RETRY_S
+        subject = "the registry" if version is None else version_name(version)
+        serving = self._engine.model.name if self._engine.model else "no model"
+        if (complaint := f"refused {subject}, still serving {serving}: {error}") != self._complaint:
+            self._complaint = complaint
+            logger.error("%s", complaint)
+            self._observer.model_refused()
+
+
+def rehearse(settings: EngineSettings, model: Model | None) -> None:
+    """Run made-up events through a spare engine: this loads the compiled code and proves the model."""
+    cells = list(islice(model.cell_names.values(), 8)) if model else ["a", "b"]
+    steps = np.arange(64)
+    start = int(model.manifest.data["from"] * SECOND) if model else 0
+    devices, visited = [str(n % 3) for n in steps], [cells[n % len(cells)] for n in steps]
+    Engine(settings, model).step(EventBatch.of(devices, visited, start + steps * SECOND, steps), State())

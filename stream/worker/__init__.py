@@ -1,0 +1,1 @@
+"""The Faust worker: the engine on Kafka, with durable windows."""

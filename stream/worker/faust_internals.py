@@ -1,0 +1,186 @@
+"""Everything that leans on non-public names of Faust or aiokafka. Both are pinned for this file's sake.
+
+Faust keeps group membership, partition assignment and table recovery. Its path for one message costs
+more than all the rest of nextcell, so input bypasses it and is fetched here in batches.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.consumer.fetcher import READ_COMMITTED
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from nextcell.events.errors import NextcellError
+from nextcell.stream.worker.store import WindowStore
+
+Records = dict[int, list[Any]]  # aiokafka's ConsumerRecords by partition
+
+# aiokafka leaves partitions with buffered records out of a fetch, and has one fetch in flight per broker.
+# With Faust's 1,500 ms, a busy partition waits that long behind an idle one.
+_FETCH_WAIT_MS = 10
+_POLL_S = 0.1
+_CHANGELOG_RECORDS = 20_000
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    logger = driver.logger
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        fetcher = self._ensure_consumer()._fetcher
+        fetcher._fetch_max_wait_ms = _FETCH_WAIT_MS
+        fetcher._isolation_level = READ_COMMITTED
+
+    async def gather(self, partitions: set[TP], most: int, wait_s: float) -> dict[TP, list[Any]]:
+        """Wait a moment for a first record, then up to `wait_s` for `most` of them."""
+        consumer = self._ensure_consumer()
+        consumer._coordinator.check_errors()  # Faust never asks, and would wait for ever after a fatal one
+        gathered: dict[TP, list[Any]] = {}
+        deadline = time.monotonic() + _POLL_S
+        while most > 0 and not consumer._subscription.reassignment_in_progress:
+            timeout = max(deadline - time.monotonic(), 0)
+            try:
+                # Once a rebalance starts, aiokafka waits for its end, and the rebalance waits for us.
+                async with asyncio.timeout(timeout + _POLL_S):
+                    with consumer._subscription.fetch_context():
+                        fetched = await consumer._fetcher.fetched_records(partitions, timeout, most)
+            except TimeoutError:
+                break
+            if fetched and not gathered:
+                deadline = time.monotonic() + wait_s
+            for tp, records in fetched.items():
+                gathered.setdefault(tp, []).extend(records)
+                most -= len(records)
+            if time.monotonic() >= deadline:
+                break
+        return gathered
+
+    async def commit_as_member(self, offsets: Mapping[TP, int]) -> bool:
+        # Kafka takes a commit with no generation from anyone while the group is empty.
+        return self._ensure_consumer()._coordinator.generation >= 0 and await self._commit(offsets)
+
+    async def starting_points(self, partitions: list[TP]) -> dict[TP, tuple[int, bool]]:
+        consumer = self._ensure_consumer()
+        earliest = await consumer.beginning_offsets(partitions)
+        points = {}
+        for tp in partitions:
+            committed = await consumer.committed(TopicPartition(*tp))
+            points[tp] = (earliest[tp], False) if committed is None else (committed, True)
+            consumer.seek(TopicPartition(*tp), points[tp][0])
+        return points
+
+
+class BatchConsumer(driver.Consumer):
+    """While `turn` is held, no rebalance can pass, so the assignment stands."""
+
+    logger = driver.logger
+    _thread: _Thread
+
+    def attach(
+        self, source: str, changelog: str, store: WindowStore, on_revoke: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._source, self._changelog, self._store, self._on_revoke = source, changelog, store, on_revoke
+        self.turn = asyncio.Lock()
+        self._assigned = self._recovered = False
+        self.restored_at = 0.0
+        self.failure: Exception | None = None
+
+    @property
+    def ready(self) -> bool:
+        """The table is recovered for the present assignment, which may be empty."""
+        return self._assigned and (self._recovered or not self._inputs())
+
+    def await_rebalance(self) -> None:
+        """After a failed commit: not ready again until the group has assigned partitions anew."""
+        self._assigned = False
+
+    async def fetch(self, most: int, wait_s: float) -> Records:
+        if not (partitions := self._inputs()):
+            await asyncio.sleep(_POLL_S)
+            return {}
+        fetched = await self._thread.call_thread(self._thread.gather, partitions, most, wait_s)
+        return {tp.partition: records for tp, records in fetched.items()}
+
+    async def rewind(self) -> dict[int, tuple[int, bool]]:
+        """Go to where each partition starts: its offset, and whether that is a commit."""
+        if not (partitions := self._inputs()):
+            return {}
+        points = await self._thread.call_thread(self._thread.starting_points, list(partitions))
+        return {tp.partition: point for tp, point in points.items()}
+
+    async def commit_input(self, offsets: Mapping[int, int]) -> bool:
+        """False if the group has moved on without us; a rebalance then follows."""
+        by_tp = {TP(self._source, partition): offset for partition, offset in offsets.items()}
+        return bool(await self._thread.call_thread(self._thread.commit_as_member, by_tp))
+
+    async def changelog_ends(self, partitions: Iterable[int]) -> dict[int, int]:
+        ends = await self.highwaters(*(TP(self._changelog, partition) for partition in partitions))
+        return {tp.partition: end for tp, end in ends.items()}
+
+    def input_end(self, partition: int) -> int | None:
+        return self.highwater(TP(self._source, partition))
+
+    def check(self) -> None:
+        """Raise whatever has gone wrong inside Faust, which only logs it."""
+        failure = self.failure or self.app.crash_reason or self.crash_reason or self._thread.crash_reason
+        if isinstance(failure, NextcellError):
+            raise failure
+        if failure is not None:
+            raise NextcellError(f"the Kafka consumer failed: {failure!r}") from failure
+
+    def _inputs(self) -> set[TP]:
+        return {tp for tp in self.assignment() if tp.topic == self._source}
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        self._assigned = False
+        async with self.turn:
+            try:
+                await self._on_revoke()
+            except Exception as error:  # aiokafka would log it and carry on
+                self.failure = error
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self._recovered = False
+        await super().on_partitions_assigned(assigned, generation_id)
+        self._assigned = True
+
+    def resume_partitions(self, tps: Iterable[TP]) -> None:
+        """Faust resumes the input only when it has recovered the table for the present generation."""
+        tps = set(tps)
+        self._recovered |= any(tp.topic == self._source for tp in tps)
+        super().resume_partitions(tps)
+
+    async def perform_seek(self) -> None:
+        """`rewind` does this. Faust would also do it at moments when we are reading."""
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust would complain that no agent reads the input."""
+
+    async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:  # noqa: ASYNC109
+        """Faust's own fetch loop, which is left with the changelog."""
+        recovering = {tp for tp in active_partitions or () if tp.topic == self._changelog}
+        if not (recovering and self._assigned):
+            await asyncio.sleep(_POLL_S)
+            return {}
+        async with self.turn:
+            if not (self._assigned and recovering <= self._active_partitions):
+                return {}
+            try:
+                fetched = await self._thread.call_thread(
+                    self._thread.gather, recovering, _CHANGELOG_RECORDS, 0
+                )
+                for tp, records in fetched.items():
+                    self._store.shards[tp.partition].restore(records)
+                    self.restored_at = time.monotonic()
+            except Exception as error:
+                self.failure, self._assigned = error, False
+                return {}
+        return {tp: records[-1:] for tp, records in fetched.items()}

@@ -1,0 +1,149 @@
+"""A real single-node Apache Kafka on loopback, for the tests, the benchmarks and `make kafka`.
+
+Maven fetches its jars once, into the user's cache folder.
+"""
+
+import base64
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+VERSION = "4.1.2"
+ENVIRONMENT_VARIABLE = "NEXTCELL_TEST_BROKERS"
+JARS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nextcell" / f"kafka-{VERSION}"
+ARTIFACTS = [
+    ("org.apache.kafka", "kafka_2.13", VERSION),
+    ("org.apache.kafka", "kafka-tools", VERSION),
+    ("org.slf4j", "slf4j-simple", "1.7.36"),  # or the broker logs nothing
+]
+PROPERTIES = """
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:{controller}
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
+log.dirs={folder}/data
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+offsets.topic.num.partitions=4
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=2
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+share.coordinator.state.topic.replication.factor=1
+"""
+
+
+def obstacle():
+    """Why no broker can be started here, or None."""
+    if not shutil.which("java"):
+        return "Kafka needs Java 17 or later, and there is no java on the PATH"
+    if not JARS.exists() and not shutil.which("mvn"):
+        return "fetching Kafka needs Maven, and there is no mvn on the PATH"
+    return None
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def fetch_jars():
+    if JARS.exists():
+        return
+    JARS.parent.mkdir(parents=True, exist_ok=True)
+    dependencies = "".join(
+        f"<dependency><groupId>{g}</groupId><artifactId>{a}</artifactId><version>{v}</version></dependency>"
+        for g, a, v in ARTIFACTS
+    )
+    with tempfile.TemporaryDirectory(dir=JARS.parent) as folder:
+        Path(folder, "pom.xml").write_text(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>nextcell</groupId><artifactId>broker</artifactId>"
+            f"<version>1</version><dependencies>{dependencies}</dependencies></project>"
+        )
+        run(["mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"], folder)
+        Path(folder, "jars").rename(JARS)
+
+
+def run(command, folder):
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
+
+
+class Broker:
+    def __init__(self, folder, port=None):
+        fetch_jars()
+        self.folder, self.port = Path(folder), port or free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.process = None
+        properties = PROPERTIES.format(port=self.port, controller=free_port(), folder=folder)
+        (self.folder / "server.properties").write_text(properties)
+        cluster = "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
+        run(self.java("kafka.tools.StorageTool", "format", "-t", cluster, "-c", "server.properties"), folder)
+
+    @staticmethod
+    def java(*arguments):
+        return ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{JARS}/*", *arguments]
+
+    def start(self):
+        log = self.folder / "broker.log"
+        with log.open("w") as output:
+            command = self.java("kafka.Kafka", "server.properties")
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+        deadline = time.monotonic() + 90
+        while "Kafka Server started" not in log.read_text():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                errors = [line for line in log.read_text().splitlines() if "Exception" in line or "Error" in line]
+                raise RuntimeError(f"Kafka did not start on {self.address}: {' '.join(errors[-2:])}")
+            time.sleep(0.1)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+@contextmanager
+def running(port=None):
+    with tempfile.TemporaryDirectory(prefix="nextcell-kafka-") as folder:
+        broker = Broker(folder, port)
+        try:
+            broker.start()
+            yield broker
+        finally:
+            broker.kill()
+
+
+@contextmanager
+def address():
+    """Of the broker named in the environment, or else of one that runs for as long as this context."""
+    if named := os.environ.get(ENVIRONMENT_VARIABLE):
+        yield named
+    else:
+        with running() as broker:
+            yield broker.address
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if problem := obstacle():
+            sys.exit(problem)
+        with running(9092) as started:
+            print(f"Apache Kafka {VERSION} is on {started.address}. Ctrl-C stops it and deletes its data.", flush=True)
+            started.process.wait()
+    except RuntimeError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        pass
