@@ -79,7 +79,8 @@ def trained(name: str, manifest: Manifest) -> None:
     baselines = figures["baselines"]
     say(
         f"\nAccuracy without abstaining: {percent(figures['accuracy'])} "
-        f"(ping-pong {percent(figures['ping_pong_accuracy'])}, other moves {percent(figures['onward_accuracy'])})."
+        f"(ping-pong {percent(figures['ping_pong_accuracy'])}, "
+        f"other moves {percent(figures['onward_accuracy'])})."
     )
     say(
         f"Baselines: previous cell {percent(baselines['previous_cell'])}, shared Markov "
@@ -87,9 +88,7 @@ def trained(name: str, manifest: Manifest) -> None:
     )
     if obstacle := manifest.certificates[0].obstacle:
         say(f"\nNot certified for {manifest.target_error * 100:g}% error: {obstacle}.")
-        say(
-            "With --fixed-threshold this model accepts nothing. By default, it accepts what live labels justify."
-        )
+        say("With --fixed-threshold this model accepts nothing. By default, live labels decide.")
 
 
 def replayed(summary: Mapping[str, Any], out: Path) -> None:
@@ -101,12 +100,10 @@ def replayed(summary: Mapping[str, Any], out: Path) -> None:
     if summary["abstentions"]:
         say(f"Abstentions: {_counts(summary['abstention_reasons'])}.")
     if attempts := summary["retraining"]:
-        say(
-            f"Retraining: {sum(bool(a['model']) for a in attempts)} of {len(attempts)} rounds gave a new model."
-        )
+        say(f"Retraining: {sum(bool(a['model']) for a in attempts)} of {len(attempts)} rounds changed model.")
     say(
-        f"Scored {summary['scored']:,} decisions. Left out: {summary['before_score_from']:,} before --score-from, "
-        f"and {summary['never_labelled']:,} whose device never moved again "
+        f"Scored {summary['scored']:,} decisions. Left out: {summary['before_score_from']:,} before "
+        f"--score-from, and {summary['never_labelled']:,} whose device never moved again "
         f"({summary['predictions_never_labelled']:,} of them predictions)."
     )
     if summary["scored"]:
@@ -126,8 +123,8 @@ def replayed(summary: Mapping[str, Any], out: Path) -> None:
         say(f"\n{_verdict(summary)}")
         if summary["trained_on"] > _MOSTLY:
             say(
-                f"The model was trained on about {summary['trained_on']:.0%} of the scored moves, so these figures "
-                "flatter it. Use train --until and replay --score-from with the same time."
+                f"The model was trained on about {summary['trained_on']:.0%} of the scored moves, so these "
+                "figures flatter it. Use train --until and replay --score-from with the same time."
             )
     say(f"Messages and summary.json are in {out}")
 

@@ -78,11 +78,11 @@ class Retrainer:
         current = first_usable(lineage, load)[0] if lineage else None
         recipe = self.recipe.resuming(current.manifest, self.chosen) if current else self.recipe
         verdict = challenge(events, current, recipe, self.settings, progress)
-        if verdict.challenger is None:
+        if (challenger := verdict.challenger) is None:
             return verdict
         if verdict.promote and self.registry.history() != history:
             verdict = replace(verdict, promote=False, reason="the current version changed during training")
-        return replace(verdict, challenger=_record(verdict.challenger, verdict, self.registry, self.storage))
+        return replace(verdict, challenger=_record(challenger, verdict, self.registry, self.storage))
 
 
 def _record(model: Model, verdict: Verdict, registry: Registry, storage: RegistrySettings) -> Model:

@@ -43,7 +43,7 @@ def chosen(context: typer.Context) -> set[str]:
 def _options_of(group: Any) -> Iterator[inspect.Parameter]:
     for field in fields(group):
         repeatable = get_origin(field.type) is tuple
-        kind = list[get_args(field.type)[0]] if repeatable else field.type  # type: ignore[misc,index]
+        kind = list[get_args(field.type)[0]] if repeatable else field.type  # type: ignore[misc]
         yield inspect.Parameter(
             field.name,
             inspect.Parameter.KEYWORD_ONLY,

@@ -66,4 +66,5 @@ def _round(retrainer: Retrainer, source: Source) -> bool:
 def _describe(verdict: Verdict) -> str:
     if verdict.challenger is None:
         return f"Not trained: {verdict.reason}."
-    return f"{'Promoted' if verdict.promote else 'Saved but did not promote'} {verdict.challenger.name}: {verdict.reason}."
+    action = "Promoted" if verdict.promote else "Saved but did not promote"
+    return f"{action} {verdict.challenger.name}: {verdict.reason}."

@@ -24,4 +24,5 @@ def compiled(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """For steps of a compiled loop: a real call would count references to each array, on every row."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+    options: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))

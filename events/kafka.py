@@ -12,6 +12,7 @@ from nextcell.events.errors import NextcellError
 from nextcell.events.settings import KafkaSettings
 
 CONNECT_TIMEOUT_S = 10
+_DEFAULT_CONFIG: dict[str, str] = {}
 CHANGELOG_CONFIG = {
     "cleanup.policy": "compact",
     # Time to overwrite a stale record from an evicted worker before compaction makes it the only one.
@@ -48,13 +49,13 @@ async def connected(client: Any, kafka: KafkaSettings) -> AsyncIterator[Any]:
 async def ensure_input_topic(kafka: KafkaSettings) -> int:
     """Return its number of partitions."""
     async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
-        return (await _ensure(admin, {kafka.handovers: {}}, kafka.partitions))[kafka.handovers]
+        return (await _ensure(admin, {kafka.handovers: _DEFAULT_CONFIG}, kafka.partitions))[kafka.handovers]
 
 
 async def ensure_worker_topics(kafka: KafkaSettings) -> dict[str, int]:
     """Create what is missing, sized like the input topic. Return each topic's number of partitions."""
     partitions = await ensure_input_topic(kafka)
-    wanted = {topic: {} for topic in kafka.outputs} | {kafka.changelog: CHANGELOG_CONFIG}
+    wanted = dict.fromkeys(kafka.outputs, _DEFAULT_CONFIG) | {kafka.changelog: CHANGELOG_CONFIG}
     async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
         sizes = await _ensure(admin, wanted, partitions)
     if sizes[kafka.changelog] != partitions:

@@ -22,7 +22,6 @@ from nextcell.events.settings import SECOND, LogSettings
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}
 _WRITABLE = _JSON_LINES | {".csv"}
 _PIECE_CHARACTERS = 16 * 2**20
-_LONGEST_QUOTED_VALUE = 1000  # lines
 
 
 @dataclass(frozen=True)
@@ -118,12 +117,7 @@ def _texts_of(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
         if not text.strip():
             raise NextcellError(f"{path} is empty")
         while text:
-            ending = [file.readline()]
-            open_quote = (text.count('"') + ending[0].count('"')) % 2
-            while open_quote and ending[-1] and len(ending) < _LONGEST_QUOTED_VALUE:
-                ending.append(file.readline())
-                open_quote ^= ending[-1].count('"') % 2
-            text += "".join(ending)
+            text += file.readline()
             yield line, text
             line, text = line + text.count("\n"), file.read(_PIECE_CHARACTERS)
 

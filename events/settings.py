@@ -3,7 +3,6 @@
 Settings modules import nothing heavy, because `--help` reads them.
 """
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -60,8 +59,8 @@ class LogSettings:
 
     def __post_init__(self) -> None:
         try:
-            codecs.lookup(self.encoding)
-        except LookupError:
+            b"    ".decode(self.encoding, "replace")
+        except (LookupError, UnicodeError):
             raise NextcellError(f'--encoding "{self.encoding}" is unknown; try utf-16 or cp1252') from None
         try:
             ZoneInfo(self.timezone)

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import orjson
 import polars as pl
 
 from nextcell.events import times
@@ -20,7 +21,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 20
 _HEADER_SEARCH_CHARACTERS = 100_000
 _PARQUET_ROWS = 1_000_000
-_BEYOND_HEADER = "beyond the header"
+_LINE, _MISQUOTED, _BEYOND_HEADER = "line", "misquoted", "beyond the header"
 _ROUNDED_BY_SPREADSHEET = r"^\d([.,]\d+)?[Ee]\+\d+$"
 BAD_ENCODING = "bad_encoding", "the text is not in the expected encoding; pass --encoding"
 
@@ -31,12 +32,13 @@ class Table:
     lines: Ints  # where each row is in its file
 
     def record(self, row: int) -> bytes:
-        values = self.rows[row].drop(_BEYOND_HEADER, strict=False)
-        return values.write_csv(include_header=False).rstrip("\n").encode()
+        if _LINE in self.rows.columns:
+            return str(self.rows[_LINE][row]).encode()
+        return orjson.dumps(self.rows.row(row, named=True))
 
 
 def from_csv(path: Path, pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
-    """Each piece is whole rows of the file, with the number of its first line."""
+    """Each piece is whole lines, with the number of its first. A row is one line, so damage stays in it."""
     _, opening = next(pieces)
     header_line, separator, names = _find_header(path, opening)
     columns = [f"column {position}" for position in range(len(names))] + [_BEYOND_HEADER]
@@ -44,20 +46,30 @@ def from_csv(path: Path, pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
         columns[position] = field
     below_header = "".join(opening.split("\n", header_line)[header_line:])
     for first_line, text in chain([(header_line + 1, below_header)], pieces):
+        lines = pl.read_lines(f"\n{text}".encode())[1:].to_series()
+        parsable, misquoted = lines, lines.is_null()
+        if '"' in text:
+            parsable, misquoted = _check_quotes(lines, separator)
+        body = parsable.str.join("\n").item()
         rows = pl.read_csv(
-            (separator * len(names) + "\n" + text).encode(),  # polars takes the width from the first row
+            f"{separator * len(names)}\n{body}\n".encode(),  # polars takes the width from the first row
             has_header=False,
             separator=separator,
             schema=dict.fromkeys(columns, pl.String),
             truncate_ragged_lines=True,
-        )[1:]
-        lines = np.arange(len(rows)) + first_line
-        if '"' in text:  # a quoted value may span lines
-            breaks = rows.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
-            lines += np.cumsum(breaks, dtype=np.int64) - breaks
-        rows = rows.select(pl.all().str.strip_chars().replace("", None))
-        filled = rows.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        yield Table(rows.filter(filled), lines[filled.to_numpy()])
+        )[1 : len(lines) + 1].select(pl.all().str.strip_chars().replace("", None))
+        filled = rows.select(pl.any_horizontal(pl.all().is_not_null())).to_series() | misquoted
+        rows = rows.with_columns(lines.alias(_LINE), misquoted.alias(_MISQUOTED)).filter(filled)
+        yield Table(rows, np.flatnonzero(filled.to_numpy()) + first_line)
+
+
+def _check_quotes(lines: pl.Series, separator: str) -> tuple[pl.Series, pl.Series]:
+    """Blank the lines whose quotes are wrong, for which polars would refuse the whole file."""
+    between = f"\\x{ord(separator):02x}"
+    value = f'''( *"([^"]|"")*" *|[^"{between}]*)'''
+    misquoted = ~lines.str.contains(f"^{value}({between}{value})*$")
+    unpadded = lines.set(misquoted, "").str.replace_all(f""" *("([^"]|"")*") *""", "${1}")
+    return unpadded, misquoted
 
 
 def from_parquet(path: Path) -> Iterator[Table]:
@@ -76,14 +88,16 @@ def from_parquet(path: Path) -> Iterator[Table]:
 def to_events(table: Table, timezone: str) -> Decoded:
     rows = table.rows
     checks: list[tuple[pl.Expr, Fault]] = [(pl.col(f).is_null(), missing_field(f)) for f in FIELDS]
-    if _BEYOND_HEADER in rows.columns:
+    if _LINE in rows.columns:
+        checks.insert(
+            0, (pl.col(_MISQUOTED), ("bad_row", "a quote is out of place or left open on this line"))
+        )
         checks.append((pl.col(_BEYOND_HEADER).is_not_null(), ("bad_row", "more values than the header has")))
     for field in (DEVICE, CELL):
         ids = pl.col(field).str
         checks += [
             (ids.len_chars() > MAX_ID_LENGTH, long_id(field)),
             (ids.contains("\ufffd", literal=True), BAD_ENCODING),
-            (ids.contains("\n", literal=True), ("bad_row", f"{field} spans lines; is a quote left open?")),
             (ids.contains(_ROUNDED_BY_SPREADSHEET), ("bad_id", f"{field} was rounded by a spreadsheet")),
         ]
     faults: dict[int, Fault] = {}

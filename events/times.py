@@ -15,6 +15,8 @@ CLOCK_SKEW = 600 * SECOND
 _LATEST = 9e18  # keeps the cast to int64 exact in sign
 # Each unit takes over where the one before it would reach the year 5138.
 _UNIT_ENDS = np.array([1e11, 1e14, 1e17])
+_COULD_BE_THOUSANDS = r"^\d{1,3},\d{3}$"
+_ROUNDED_BY_SPREADSHEET = r"^\d(\.\d{1,6})?E\+\d+$"
 _MICROSECONDS_PER_UNIT = np.array([1e6, 1e3, 1.0, 1e-3])
 
 
@@ -28,8 +30,12 @@ def from_numbers(numbers: Floats) -> Ints:
 
 def from_texts(texts: pl.Series, timezone: str) -> Ints:
     """Read numbers and ISO 8601. A local time that a clock change skips or repeats is unreadable."""
+    if texts.str.contains(",", literal=True).any():
+        decimal_comma = ~texts.str.contains(_COULD_BE_THOUSANDS).fill_null(True)
+        texts = texts.str.replace(",", ".", literal=True).zip_with(decimal_comma, texts)
     numbers = texts.cast(pl.Float64, strict=False)
     times = from_numbers(numbers.to_numpy())
+    times[texts.str.contains(_ROUNDED_BY_SPREADSHEET).fill_null(False).to_numpy()] = UNREADABLE
     dated = (numbers.is_null() & texts.is_not_null()).to_numpy()
     if dated.any():
         iso = (
@@ -48,7 +54,7 @@ def from_texts(texts: pl.Series, timezone: str) -> Ints:
 
 
 def unusable(times: Ints) -> Flags:
-    return (times == UNREADABLE) | (times > time.time() * SECOND + CLOCK_SKEW)
+    return (times < 0) | (times > int(time.time() * SECOND) + CLOCK_SKEW)
 
 
 def fault(reading: int, original: object) -> tuple[str, str]:

@@ -29,7 +29,9 @@ def seed_counts(confidence: Floats, right: Flags) -> Floats:
     """Labels and errors per bin of a model's calibration data, light enough for live labels to outweigh."""
     guessed = confidence > 0
     bins = np.minimum((confidence[guessed] * BINS).astype(np.int64), BINS - 1)
-    counts = np.r_[np.bincount(bins, minlength=BINS), np.bincount(bins[~right[guessed]], minlength=BINS)]
+    counts: Floats = np.r_[
+        np.bincount(bins, minlength=BINS), np.bincount(bins[~right[guessed]], minlength=BINS)
+    ]
     return counts * min(1.0, _SEED_WEIGHT / max(len(bins), 1))
 
 

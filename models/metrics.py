@@ -22,7 +22,8 @@ class RiskCurve:
         order = np.argsort(-confidence)
         ranked = confidence[order]
         last_of_group = np.flatnonzero(np.r_[ranked[1:] != ranked[:-1], True][: len(ranked)])
-        return cls(ranked[last_of_group], last_of_group + 1, np.cumsum(~right[order])[last_of_group])
+        errors = np.cumsum(~right[order], dtype=np.int64)
+        return cls(ranked[last_of_group], last_of_group + 1, errors[last_of_group])
 
     @property
     def area(self) -> float:

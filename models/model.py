@@ -80,7 +80,7 @@ class Model:
     def was_trained_on(self, windows: Windows) -> Flags:
         """Whether each window's newest arrival was a label in this model's training."""
         seconds = windows.arrived_at / SECOND
-        within = (seconds >= self.manifest.data["from"]) & (seconds <= self.manifest.data["until"])
+        within: Flags = (seconds >= self.manifest.data["from"]) & (seconds <= self.manifest.data["until"])
         if within.any():
             within &= fingerprint.holds(self.fingerprint, windows)
         return within

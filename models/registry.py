@@ -37,7 +37,7 @@ def first_usable(
     versions: Sequence[int], load: Callable[[int], "Model"]
 ) -> tuple["Model", dict[int, NextcellError]]:
     """The first that loads, and why those before it did not. If none does, the first one's error."""
-    refusals = {}
+    refusals: dict[int, NextcellError] = {}
     for version in versions:
         try:
             return load(version), refusals
@@ -132,10 +132,18 @@ class Registry:
         versions = self.versions()
         # The newest stays too, so that its number is never given out again.
         protected = {*self.lineage()[:2], *versions[-1:]}
+        surplus = [version for version in versions if version not in protected][
+            : max(len(versions) - keep, 0)
+        ]
         with self._access():
-            for version in [v for v in versions if v not in protected][: max(len(versions) - keep, 0)]:
-                with suppress(FileNotFoundError):  # another pruner was faster
+            # A folder without a manifest, overtaken by this many versions, is one whose trainer died.
+            abandoned = [
+                v for v in self._claimed() if v not in versions and sum(w > v for w in versions) >= keep
+            ]
+            for version in surplus + abandoned:
+                with suppress(FileNotFoundError):  # first, so that nobody loads half a version
                     self._files.rm_file(self._path(version, MANIFEST))
+                with suppress(FileNotFoundError):  # another pruner was faster
                     self._files.rm(self._path(version), recursive=True)
 
     def _point(self, history: list[int]) -> None:

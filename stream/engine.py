@@ -76,7 +76,8 @@ def _conclude(
     events: EventBatch, state: State, move: Advance, prediction: Prediction, policy: _Policy | None
 ) -> Step:
     windows = move.windows
-    rules, rule, threshold, version = state.partition.rules, np.empty(0), CLOSED, 0
+    rules, threshold, version = state.partition.rules, CLOSED, 0
+    rule: Floats = np.empty(0)
     trained_on = np.zeros(len(windows), bool)
     if policy:
         threshold, version = policy.threshold, policy.model.version

@@ -40,7 +40,7 @@ class ModelWatcher:
         self._complaint = ""
 
     def start_up(self) -> None:
-        """A worker that starts while the current version is unusable serves the one before, as its peers do."""
+        """If the current version is unusable, serve the one before it, as running workers do."""
         if not (lineage := self._registry.lineage()):
             rehearse(self._engine.settings, None)
             return

@@ -68,10 +68,14 @@ def fetch_jars():
     )
     with tempfile.TemporaryDirectory(dir=JARS.parent) as folder:
         Path(folder, "pom.xml").write_text(
-            "<project><modelVersion>4.0.0</modelVersion><groupId>nextcell</groupId><artifactId>broker</artifactId>"
+            "<project><modelVersion>4.0.0</modelVersion>"
+            "<groupId>nextcell</groupId><artifactId>broker</artifactId>"
             f"<version>1</version><dependencies>{dependencies}</dependencies></project>"
         )
-        run(["mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"], folder)
+        run(
+            ["mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"],
+            folder,
+        )
         Path(folder, "jars").rename(JARS)
 
 
@@ -104,7 +108,7 @@ class Broker:
         deadline = time.monotonic() + 90
         while "Kafka Server started" not in log.read_text():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                errors = [line for line in log.read_text().splitlines() if "Exception" in line or "Error" in line]
+                errors = [line for line in log.read_text().splitlines() if "Exception" in line]
                 raise RuntimeError(f"Kafka did not start on {self.address}: {' '.join(errors[-2:])}")
             time.sleep(0.1)
 
@@ -141,7 +145,9 @@ if __name__ == "__main__":
         if problem := obstacle():
             sys.exit(problem)
         with running(9092) as started:
-            print(f"Apache Kafka {VERSION} is on {started.address}. Ctrl-C stops it and deletes its data.", flush=True)
+            print(
+                f"Kafka {VERSION} is on {started.address}. Ctrl-C stops it and deletes its data.", flush=True
+            )
             started.process.wait()
     except RuntimeError as error:
         sys.exit(str(error))

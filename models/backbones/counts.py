@@ -37,7 +37,7 @@ class Counts(NamedTuple):
 
 
 def as_counts(tables: Tables) -> Counts:
-    directories = {f"{keys}_directory": directory(tables[keys]) for keys in ("context", "cell")}
+    directories: Tables = {f"{keys}_directory": directory(tables[keys]) for keys in ("context", "cell")}
     return Counts(**{name: (directories | tables)[name] for name in Counts._fields})
 
 
@@ -49,7 +49,8 @@ def directory(keys: Ints) -> Ints:
 
 @compiled
 def _bucket(key: Ints, buckets: int) -> Ints:
-    return (((key >> 33) + 2**30) * buckets) >> 31
+    bucket: Ints = (((key >> 33) + 2**30) * buckets) >> 31
+    return bucket
 
 
 @compiled

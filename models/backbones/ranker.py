@@ -119,7 +119,7 @@ class Ranker(Backbone):
         losses = (
             ranker._loss([column[rows] for column in buffer])
             for buffer in buffers
-            for rows in torch.randperm(len(buffer[0])).split(_BATCH)
+            for rows in torch.randperm(_BUFFER).view(-1, _BATCH)
         )
         steps = min(config.steps, max(_FEWEST_STEPS, _EPOCHS * data.fitting_count // _BATCH))
         schedule = Schedule(steps, config.learning_rate, weight_decay=0.03)
@@ -133,7 +133,7 @@ class Ranker(Backbone):
         self.counts = as_counts(self.tables)
 
     def _buffers_of(self, data: TrainingData, device: torch.device) -> Iterator[list[Tensor]]:
-        """Random examples without end. Their counts come from the other time blocks, never their own label."""
+        """Endless random examples. Each is counted from the other time blocks, so never from its label."""
         transitions = transitions_of(data)
         blocks = set(range(TIME_BLOCKS))
         counts = [as_counts(transitions.count(blocks - {block})) for block in sorted(blocks)]

@@ -43,48 +43,31 @@ class Metrics:
     def __init__(self, target_error: float | None = None) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        common: dict[str, Any] = {"namespace": "nextcell", "registry": self.registry}
-        counter, gauge, histogram = (partial(kind, **common) for kind in (Counter, Gauge, Histogram))
-        self._inputs: Any = counter("inputs", "Input records, by fate.", ["fate"])
-        self._abstentions: Any = counter("abstentions", "Abstentions, by reason.", ["reason"])
-        self._dead_letters: Any = counter("dead_letters", "Dead letters, by cause.", ["cause"])
-        self._reread: Any = counter("inputs_reread", "Records skipped because a window already held them.")
-        self._batch: Any = histogram(
-            "batch_size", "Records per micro-batch.", buckets=[4**n for n in range(8)]
-        )
-        self._stage: Any = histogram(
-            "stage_seconds", "Time per batch or checkpoint.", ["stage"], buckets=_SECONDS
-        )
-        self._delay: Any = histogram(
-            "delay_seconds", "From a batch's oldest Kafka timestamp to its queued outputs.", buckets=_SECONDS
-        )
-        self.lag: Any = gauge("lag", "Input offsets not yet read.", ["partition"])
-        self.devices: Any = gauge("devices", "Windows held.")
-        self.ready: Any = gauge("ready", "1 while the worker has recovered its partitions and reads input.")
-        self._model: Any = gauge("model_version", "The version that serves; 0 for none.")
-        self._swaps: Any = counter("models_adopted", "Versions taken into service.")
-        self._refusals: Any = counter(
-            "models_refused", "Versions or registry reads that failed their checks."
-        )
-        self._target: Any = gauge("target_error", "The error rate to hold.")
-        self._threshold: Any = gauge(
-            "threshold", "Confidence needed; above 1, none is enough.", ["partition"]
-        )
-        self._labels: Any = counter("labels", "Decisions judged by the next handover.", ["decision", "guess"])
-        self._coverage: Any = gauge(
-            "live_coverage", "Share of recently labelled decisions that were accepted."
-        )
-        self._error: Any = gauge("live_error", "Share of recently labelled predictions that were wrong.")
-        self._miscalibration: Any = gauge(
-            "live_calibration_error", "Mean gap between confidence and accuracy."
-        )
-        self._band_accuracy: Any = gauge(
-            "live_accuracy", "Recent accuracy, by confidence.", ["confidence_from"]
-        )
-        self._waiting: Any = gauge(
-            "predictions_unlabelled", "Predictions whose device has not moved yet.", ["partition"]
-        )
-        self._abandoned: Any = counter("predictions_abandoned", "Predictions whose device never moved again.")
+        counter = partial(Counter, namespace="nextcell", registry=self.registry)
+        gauge = partial(Gauge, namespace="nextcell", registry=self.registry)
+        histogram = partial(Histogram, namespace="nextcell", registry=self.registry, buckets=_SECONDS)
+        self._inputs = counter("inputs", "Input records, by fate.", ["fate"])
+        self._abstentions = counter("abstentions", "Abstentions, by reason.", ["reason"])
+        self._dead_letters = counter("dead_letters", "Dead letters, by cause.", ["cause"])
+        self._reread = counter("inputs_reread", "Records skipped because a window already held them.")
+        self._batch = histogram("batch_size", "Records per micro-batch.", buckets=[4**n for n in range(8)])
+        self._stage = histogram("stage_seconds", "Time per batch or checkpoint.", ["stage"])
+        self._delay = histogram("delay_seconds", "From a batch's oldest Kafka timestamp to its outputs.")
+        self.lag = gauge("lag", "Input offsets not yet read.", ["partition"])
+        self.devices = gauge("devices", "Windows held.")
+        self.ready = gauge("ready", "1 while the worker has recovered its partitions and reads input.")
+        self._model = gauge("model_version", "The version that serves; 0 for none.")
+        self._swaps = counter("models_adopted", "Versions taken into service.")
+        self._refusals = counter("models_refused", "Versions or registry reads that failed their checks.")
+        self._target = gauge("target_error", "The error rate to hold.")
+        self._threshold = gauge("threshold", "Confidence needed; above 1, none is enough.", ["partition"])
+        self._labels = counter("labels", "Decisions judged by the next handover.", ["decision", "guess"])
+        self._coverage = gauge("live_coverage", "Share of recently labelled decisions that were accepted.")
+        self._error = gauge("live_error", "Share of recently labelled predictions that were wrong.")
+        self._miscalibration = gauge("live_calibration_error", "Mean gap between confidence and accuracy.")
+        self._band_accuracy = gauge("live_accuracy", "Recent accuracy, by confidence.", ["confidence_from"])
+        self._waiting = gauge("predictions_unlabelled", "Predictions still awaiting a move.", ["partition"])
+        self._abandoned = counter("predictions_abandoned", "Predictions whose device never moved again.")
         self._target_error = target_error
         self._recent_kinds = np.zeros(len(_LABEL_KINDS))
         self._recent_bands = np.zeros((3, _BANDS))  # labels, right ones, summed confidence
@@ -114,7 +97,8 @@ class Metrics:
             server = server or listen(last)[0]
         except OSError as error:
             raise NextcellError(
-                f"cannot serve metrics on {settings.metrics_host}:{last}: {error.strerror}; pass --metrics-port"
+                f"cannot serve metrics on {settings.metrics_host}:{last}: {error.strerror}; "
+                "pass another --metrics-port"
             ) from error
         try:
             yield f"http://{settings.metrics_host}:{server.server_port}/metrics"
@@ -186,7 +170,7 @@ class Metrics:
         return _ratio(np.abs(right - confidence).sum(), labels.sum())
 
 
-def _add(counter: Any, counts: dict[str, int]) -> None:
+def _add(counter: Counter, counts: dict[str, int]) -> None:
     for label, count in counts.items():
         if count:
             counter.labels(label).inc(count)

@@ -47,7 +47,7 @@ def serve(
         logger.info("metrics at %s", url)
         if engine.model is None:
             logger.warning("%s has no model yet; abstaining until one is published", registry.location)
-        # Each batch makes many small objects and no cycles. Left alone, the collector takes a third of the time.
+        # Each batch makes thousands of small objects and no cycles, so collecting that often is wasted.
         gc.freeze()
         gc.set_threshold(100_000)
         with watcher.watching():
@@ -169,7 +169,7 @@ def _build_app(
         recovery_buffer_size=2,  # with 1, Faust would go on reading the changelog after recovery
     )
     app.topics.add(app.topic(kafka.handovers, acks=False))
-    return app, cast(store.WindowStore, table.data)  # type: ignore[attr-defined]
+    return app, cast(store.WindowStore, table.data)
 
 
 @asynccontextmanager

@@ -66,9 +66,9 @@ class WindowStore(base.Store[str, bytes]):
         return self.shards[tp.partition].changelog_end - 1
 
     def apply_changelog_batch(
-        self, batch: Iterable[EventT], to_key: Callable[[Any], str], to_value: Callable[[Any], bytes]
+        self, batch: Iterable[EventT[Any]], to_key: Callable[[Any], str], to_value: Callable[[Any], bytes]
     ) -> None:
-        """Faust is shown the last record of each fetch, to track recovery; `Shard.restore` has applied all."""
+        """Faust is shown the last record of each fetch, as a progress mark; `Shard.restore` applies all."""
 
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0

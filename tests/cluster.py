@@ -1,0 +1,176 @@
+"""Real workers and topics under a prefix of their own, for tests and benchmarks."""
+
+import asyncio
+import re
+import subprocess
+import sys
+import time
+import urllib.request
+import uuid
+from pathlib import Path
+
+import orjson
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from nextcell.events.kafka import ensure_input_topic
+from nextcell.events.settings import KafkaSettings
+from nextcell.producers.publisher import publish
+from nextcell.producers.settings import PaceSettings
+
+NEXTCELL = str(Path(sys.executable).with_name("nextcell"))
+
+
+def wait_for(condition, timeout=90, explain=lambda: ""):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {timeout} s\n{explain()}"
+        time.sleep(0.05)
+    return result
+
+
+class Process:
+    def __init__(self, command, log):
+        self._log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=output)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def until(self, condition, timeout=90):
+        def check():
+            result = condition()
+            assert result or self.process.poll() is None, f"it exited:\n{self.log}"
+            return result
+
+        return wait_for(check, timeout, lambda: self.log)
+
+    def metric(self, name, **labels):
+        """Summed over the samples that have these labels."""
+        url = self.until(lambda: re.search(r"metrics at (\S+)", self.log))[1]
+        with urllib.request.urlopen(url, timeout=30) as reply:
+            families = text_string_to_metric_families(reply.read().decode())
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    @property
+    def inputs(self):
+        return self.metric("nextcell_inputs_total")
+
+    @property
+    def partitions(self):
+        found = re.findall(r"ready, with partitions (.*)", self.log)
+        return orjson.loads(found[-1]) if found else None
+
+    def ready(self):
+        self.until(lambda: self.partitions is not None)
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log
+        assert "Traceback" not in self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster:
+    def __init__(self, brokers, folder, partitions=4):
+        self.kafka = KafkaSettings(brokers, f"test-{uuid.uuid4().hex[:8]}", partitions=partitions)
+        self.options = ["--brokers", brokers, "--prefix", self.kafka.prefix]
+        self._folder, self._processes = Path(folder), []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in self._processes:
+            process.kill()
+        topics = list(self.topics())
+        self.admin(lambda admin: admin.delete_topics(topics))
+
+    def start(self, *command):
+        log = self._folder / f"{self.kafka.prefix}-{len(self._processes)}.log"
+        self._processes.append(Process(command, log))
+        return self._processes[-1]
+
+    def nextcell(self, *arguments, program=(NEXTCELL,)):
+        return self.start(*program, *arguments, *self.options)
+
+    def serve(self, models, *options, program=(NEXTCELL,)):
+        usual = "--metrics-port", 0, "--session-timeout-s", 4, "--partitions", self.kafka.partitions
+        return self.nextcell("serve", "--models", models, *usual, *options, program=program)
+
+    def publish(self, events, speed=None):
+        publish([events], self.kafka, PaceSettings(speed), lambda sent: None)
+
+    def produce(self, records, topic=None, partition=None, **options):
+        """(key, value) pairs, through an ordinary producer."""
+
+        async def send():
+            await ensure_input_topic(self.kafka)
+            async with AIOKafkaProducer(bootstrap_servers=self.kafka.brokers, **options) as producer:
+                target = topic or self.kafka.handovers
+                await asyncio.gather(*[await producer.send(target, v, k, partition) for k, v in records])
+
+        asyncio.run(send())
+
+    def admin(self, action):
+        async def act():
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.kafka.brokers)
+            await admin.start()
+            try:
+                return await action(admin)
+            finally:
+                await admin.close()
+
+        return asyncio.run(act())
+
+    def topics(self):
+        found = self.admin(lambda admin: admin.describe_topics())
+        return {t["topic"]: len(t["partitions"]) for t in found if t["topic"].startswith(self.kafka.prefix)}
+
+    def consume(self, topic, action, **options):
+        partitions = [TopicPartition(topic, p) for p in range(self.topics()[topic])]
+
+        async def act():
+            fixed = {"auto_offset_reset": "earliest", "enable_auto_commit": False, "fetch_max_wait_ms": 20}
+            async with AIOKafkaConsumer(bootstrap_servers=self.kafka.brokers, **fixed, **options) as consumer:
+                consumer.assign(partitions)
+                return await action(consumer, partitions)
+
+        return asyncio.run(act())
+
+    def records(self, topic):
+        async def read(consumer, partitions):
+            ends, records = await consumer.end_offsets(partitions), []
+            while [p for p in partitions if await consumer.position(p) < ends[p]]:
+                records += [
+                    r for fetched in (await consumer.getmany(timeout_ms=100)).values() for r in fetched
+                ]
+            return records
+
+        return self.consume(topic, read)
+
+    def size(self, topic):
+        return sum(
+            self.consume(topic, lambda consumer, partitions: consumer.end_offsets(partitions)).values()
+        )
+
+    def messages(self, *topics):
+        topics = topics or (self.kafka.predictions, self.kafka.abstentions)
+        return [orjson.loads(record.value) for topic in topics for record in self.records(topic)]
+
+    def committed(self):
+        offsets = self.admin(lambda admin: admin.list_consumer_group_offsets(self.kafka.prefix))
+        return sum(max(entry.offset, 0) for entry in offsets.values())
+
+    def drain(self, timeout=90):
+        """Wait until all input is committed."""
+        size = self.size(self.kafka.handovers)
+        wait_for(lambda: self.committed() == size, timeout, lambda: "\n".join(p.log for p in self._processes))

@@ -1,0 +1,79 @@
+"""Small inputs, and the engine's messages for them."""
+
+from dataclasses import replace
+
+import numpy as np
+import orjson
+import pytest
+
+from nextcell.events.batch import EventBatch
+from nextcell.events.settings import SECOND
+from nextcell.events.state import State
+from nextcell.models.settings import TrainSettings
+from nextcell.models.training import Recipe, train
+from nextcell.producers.settings import CitySettings
+from nextcell.producers.simulator import simulate
+from nextcell.stream import messages
+from nextcell.stream.decisions import ACCEPTED
+from nextcell.stream.engine import Engine
+from nextcell.stream.settings import EngineSettings
+
+QUICK = ("steps=200",)
+
+
+def city(**settings):
+    return EventBatch.join(list(simulate(CitySettings(**{"devices": 150, "cells": 64} | settings))))
+
+
+def quick_model(events, **settings):
+    quick = {} if "backbone" in settings else {"set": QUICK}
+    return replace(train(events, Recipe(TrainSettings(**quick | settings))), version=1)
+
+
+def batch(*rows, first_offset=0):
+    """From (device, cell, seconds) rows."""
+    times = np.array([round(row[2] * SECOND) for row in rows], np.int64)
+    offsets = np.arange(len(rows)) + first_offset
+    return EventBatch.of([row[0] for row in rows], [row[1] for row in rows], times, offsets)
+
+
+def rows_of(events):
+    return list(zip(events.device_id, events.cell_id, (events.time / SECOND).tolist(), strict=True))
+
+
+def messages_of(step):
+    accepted = step.decisions.outcome == ACCEPTED
+    lines = messages.predictions(step.decisions[accepted]) + messages.abstentions(step.decisions[~accepted])
+    return [orjson.loads(line) for line in lines]
+
+
+def run(engine, events, state):
+    steps = []
+    for part in events.split(engine.settings.batch_size):
+        steps.append(engine.step(part, state))
+        state.merge(steps[-1].change)
+    return steps
+
+
+def decide(events, model, **settings):
+    """Each message by its id, from an uninterrupted run."""
+    steps = run(Engine(EngineSettings(**settings), model), events, State())
+    return {message["id"]: message for step in steps for message in messages_of(step)}
+
+
+def guess(message):
+    return message.get("next_cell") or message["best_guess"]
+
+
+def assert_same_decisions(found, expected):
+    """Confidences agree within float tolerance. Only a near-tie may change a guess or an acceptance."""
+    assert found.keys() == expected.keys()
+    handover = ("ue_id", "cell_id", "timestamp")
+    near_ties = 0
+    for key, theirs in expected.items():
+        ours = found[key]
+        assert [ours[name] for name in handover] == [theirs[name] for name in handover]
+        if (guess(ours), ours.get("reason")) != (guess(theirs), theirs.get("reason")):
+            near_ties += 1
+        assert ours["confidence"] == pytest.approx(theirs["confidence"], abs=2e-5)
+    assert near_ties <= len(expected) // 2000

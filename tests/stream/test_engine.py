@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from nextcell.events.batch import EventBatch
+from nextcell.events.errors import NextcellError
+from nextcell.events.settings import SECOND
+from nextcell.events.state import State
+from nextcell.stream.decisions import Labels
+from nextcell.stream.engine import Engine
+from nextcell.stream.expiry import sweep
+from nextcell.stream.settings import EngineSettings
+from tests.samples import assert_same_decisions, batch, city, decide, guess, messages_of, rows_of, run
+
+
+def test_each_input_has_its_one_fate(model):
+    events = batch(("p", "A", 10), ("p", "A", 11), ("p", "B", 12), ("p", "C", 5), ("p", "A", 12))
+    step = Engine(EngineSettings(fixed_threshold=True, target_error=0.5), model).step(events, State())
+    found = {(m["cell_id"], m["timestamp"]): (m.get("reason"), guess(m)) for m in messages_of(step)}
+    assert step.repeats == 1
+    assert found.pop(("A", 10)) == ("no_candidates", None)
+    assert found.pop(("C", 5)) == ("late", None)
+    assert {key: best for key, (_, best) in found.items()} == {("B", 12): "A", ("A", 12): "B"}
+
+
+def test_messages_have_the_documented_fields(events, model):
+    found = decide(events, model).values()
+    handover = ["id", "ue_id", "cell_id", "timestamp"]
+    assert {tuple(message) for message in found} == {
+        (*handover, "next_cell", "confidence", "alternatives", "model"),
+        (*handover, "reason", "best_guess", "confidence", "model"),
+    }
+    for message in (m for m in found if "next_cell" in m):
+        chances = [message["confidence"], *(other["probability"] for other in message["alternatives"])]
+        cells = [
+            message["cell_id"],
+            message["next_cell"],
+            *(other["cell_id"] for other in message["alternatives"]),
+        ]
+        assert chances == sorted(chances, reverse=True)
+        assert sum(chances) <= 1 + 1e-5
+        assert len(set(cells)) == len(cells)
+
+
+def test_without_a_model_windows_are_kept_for_the_first_one(events, model):
+    engine, state = Engine(EngineSettings(fixed_threshold=True)), State()
+    early = [m for step in run(engine, events[:4000], state) for m in messages_of(step)]
+    assert {(m["reason"], m["best_guess"], m["model"]) for m in early} == {("no_model", None, None)}
+    engine.use(model)
+    later = {m["id"]: m for m in messages_of(engine.step(events[4000:], state))}
+    expected = decide(events, model, fixed_threshold=True)
+    assert_same_decisions(later, {key: expected[key] for key in expected.keys() - {m["id"] for m in early}})
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_batch_size_changes_no_decision(events, model, size, fixed):
+    events = events[: 2500 * size]
+    expected = decide(events, model, batch_size=len(events), fixed_threshold=fixed)
+    assert_same_decisions(decide(events, model, batch_size=size, fixed_threshold=fixed), expected)
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+def test_changing_later_events_changes_no_earlier_decision(events, model, fixed):
+    cut = events.time[len(events) // 2]
+    other = city(duration="3h", start="2024-06-13T06:00:00Z", seed=5)
+    changed = EventBatch.join([events[events.time <= cut], other[other.time > cut]])
+    before, after = (
+        {
+            key: m
+            for key, m in decide(log, model, fixed_threshold=fixed).items()
+            if m["timestamp"] <= cut / SECOND
+        }
+        for log in (events, changed)
+    )
+    assert len(before) > 3000
+    assert_same_decisions(after, before)
+
+
+def test_several_partitions_in_one_step_are_decided_as_if_apart(events, model):
+    engine = Engine(EngineSettings(), model)
+    even = np.array([int(device) % 2 == 0 for device in events.device_id])
+    parts = [events[even], events[:0], events[~even]]
+    for part, step in zip(parts, engine.step_all([(part, State()) for part in parts]), strict=True):
+        assert_same_decisions({m["id"]: m for m in messages_of(step)}, decide(part, model))
+
+
+def test_a_step_leaves_the_state_alone_until_it_is_merged(events, model):
+    engine, state = Engine(EngineSettings(), model), State()
+    run(engine, events[:2000], state)
+    before = dict(state.records())
+    engine.step(events[2000:], state)
+    assert dict(state.records()) == before
+
+
+def test_the_next_handover_labels_each_decision_even_across_a_swap(events, model, markov):
+    engine, state = Engine(EngineSettings(), model), State()
+    steps = run(engine, events[:5000], state)
+    engine.use(replace(markov, version=2))
+    steps += run(engine, events[5000:], state)
+    last, expected = {}, []
+    for message in sorted((m for step in steps for m in messages_of(step)), key=lambda m: m["timestamp"]):
+        if earlier := last.get(message["ue_id"]):
+            expected.append(
+                (earlier["timestamp"], "next_cell" in earlier, guess(earlier) == message["cell_id"])
+            )
+        last[message["ue_id"]] = message
+    labels = Labels.join([step.labels for step in steps])
+    assert sorted(zip(labels.decided_at / SECOND, labels.accepted, labels.right, strict=True)) == sorted(
+        expected
+    )
+
+
+def test_a_cell_that_no_model_knows_is_predicted_by_name_from_stored_state(model):
+    engine, state, restored = Engine(EngineSettings(), model), State(), State()
+    run(engine, batch(*(("p", f"new {n % 2}", n) for n in range(10))), state)
+    for key, value in state.records():
+        restored.restore(key, value)
+    (message,) = messages_of(engine.step(batch(("p", "new 0", 10), first_offset=10), restored))
+    assert guess(message) == "new 1"
+
+
+def test_its_own_training_data_does_not_move_the_live_threshold(past, model):
+    steps = run(Engine(EngineSettings(batch_size=500), model), past, State())
+    assert len({step.threshold for step in steps}) == 1
+
+
+def test_a_fixed_threshold_for_a_target_never_tested_is_refused(model):
+    with pytest.raises(NextcellError, match=r"train it for 0\.15"):
+        Engine(EngineSettings(fixed_threshold=True, target_error=0.15), model)
+
+
+def committed_after(events):
+    state = State()
+    run(Engine(EngineSettings(batch_size=50)), events, state)
+    state.partition = replace(state.partition, committed=len(events))
+    return state
+
+
+def test_idle_devices_are_swept_once_their_events_are_committed():
+    state = committed_after(batch(("idle", "A", 0), *(("busy", f"{n % 2}", 1000 + n) for n in range(200))))
+    assert sweep(state, 900 * SECOND).idle == ["idle"]
+    assert sweep(state, 2000 * SECOND).idle == []
+    state.partition = replace(state.partition, committed=0)
+    assert sweep(state, 900 * SECOND).idle == []
+
+
+def test_one_wrong_clock_expires_nobody(events):
+    rows = rows_of(events[:1000])
+    state = committed_after(batch(*rows[:500], ("probe", "A", rows[-1][2] + 1e7), *rows[500:]))
+    assert sweep(state, 86400 * SECOND).idle == []

@@ -1,0 +1,49 @@
+"""These fail when an upgrade of Faust or aiokafka moves a name that the worker leans on."""
+
+import asyncio
+import inspect
+from importlib.metadata import version
+
+from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer.fetcher import Fetcher
+from aiokafka.consumer.subscription_state import SubscriptionState
+from faust.tables.recovery import Recovery
+from faust.transport.drivers import aiokafka as driver
+
+from nextcell.stream.worker import faust_internals
+
+
+def test_the_versions_are_those_whose_source_was_read():
+    assert (version("faust-streaming"), version("aiokafka")) == ("0.15.3", "0.14.0")
+
+
+def test_what_we_override_or_call_in_faust_exists():
+    overridden = "_getmany _new_consumer_thread perform_seek verify_event_path resume_partitions"
+    for name in [*overridden.split(), "on_partitions_revoked", "on_partitions_assigned"]:
+        assert name in vars(faust_internals.BatchConsumer)
+        assert callable(getattr(driver.Consumer, name))
+    assert "self._active_partitions" in inspect.getsource(driver.Consumer._reset_state)
+    assert callable(driver.AIOKafkaConsumerThread._ensure_consumer)
+    assert list(inspect.signature(driver.AIOKafkaConsumerThread._commit).parameters) == ["self", "offsets"]
+
+
+def test_faust_checks_the_generation_before_it_resumes_the_input():
+    source = inspect.getsource(Recovery.on_recovery_completed)
+    assert source.index("consumer_generation_id != generation_id") < source.index("resume_partitions")
+
+
+def test_what_we_reach_for_in_aiokafka_exists(brokers):
+    async def inspect_consumer():
+        async with AIOKafkaConsumer(bootstrap_servers=brokers, group_id="test-names") as consumer:
+            assert {"_fetch_max_wait_ms", "_isolation_level"} <= vars(consumer._fetcher).keys()
+            assert consumer._coordinator.generation == -1
+            assert callable(consumer._coordinator.check_errors)
+            assert isinstance(consumer._subscription, SubscriptionState)
+
+    asyncio.run(inspect_consumer())
+    assert {"fetch_context", "reassignment_in_progress"} <= vars(SubscriptionState).keys()
+    assert list(inspect.signature(Fetcher.fetched_records).parameters)[1:] == [
+        "partitions",
+        "timeout",
+        "max_records",
+    ]

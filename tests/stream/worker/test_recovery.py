@@ -1,0 +1,130 @@
+"""Each case is compared with an uninterrupted run."""
+
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from nextcell.events.state import State
+from nextcell.stream.engine import Engine
+from nextcell.stream.settings import EngineSettings
+from tests.cluster import wait_for
+from tests.samples import assert_same_decisions, decide, run
+
+
+@pytest.fixture
+def serve(cluster, registry):
+    def serve(fault=None):
+        program = (
+            {"program": (sys.executable, Path(__file__).with_name("crashing.py"), fault)} if fault else {}
+        )
+        return cluster.serve(registry.location, "--fixed-threshold", **program)
+
+    return serve
+
+
+def assert_nothing_lost(cluster, events, model):
+    """Returns the number of repeated outputs."""
+    cluster.drain()
+    messages, expected = cluster.messages(), decide(events, model, fixed_threshold=True)
+    assert_same_decisions({m["id"]: m for m in messages}, expected)
+    assert_same_decisions({m["id"]: m for m in reversed(messages)}, expected)
+    # As compaction would leave it: the last record of each key.
+    table = {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
+    run(Engine(EngineSettings()), events, state := State())
+    assert {d: table[d.encode()][88:] for d in state.devices} == {d: r[88:] for d, r in state.devices.items()}
+    return len(messages) - len(expected)
+
+
+@pytest.mark.parametrize("point", ["before the windows", "among the windows", "before the commit"])
+def test_a_kill_during_a_checkpoint_loses_nothing(cluster, serve, events, model, point):
+    cluster.publish(events[:6000])
+    assert serve(point).process.wait(90) == -signal.SIGKILL
+    cluster.publish(events[6000:])
+    serve()
+    repeated = assert_nothing_lost(cluster, events, model)
+    assert (repeated == 0) == (point == "before the commit")
+
+
+def test_a_model_that_raises_ends_the_worker_and_commits_nothing(cluster, serve, events):
+    cluster.publish(events)
+    assert serve("in the model").process.wait(90) == 1
+    assert cluster.committed() == 0
+
+
+def test_workers_joining_and_leaving_under_load_repeat_nothing(cluster, serve, events, model):
+    first = serve().ready()
+    with ThreadPoolExecutor() as pool:
+        publishing = pool.submit(cluster.publish, events, speed=3 * 3600 / 22)
+        second = serve().ready()
+        second.until(lambda: second.inputs > 300)
+        first.stop()
+        publishing.result()
+    assert assert_nothing_lost(cluster, events, model) == 0
+
+
+def test_a_worker_that_wakes_after_its_eviction_spoils_no_window(cluster, serve, events, model):
+    cluster.publish(events[:3000])
+    frozen = serve("frozen before the windows")
+    frozen.until(lambda: "freezing" in frozen.log)
+    cluster.publish(events[3000:])
+    successor = serve()
+    cluster.drain()
+    frozen.process.send_signal(signal.SIGCONT)
+    wait_for(
+        lambda: len(frozen.partitions) == len(successor.partitions or ()) == 2, explain=lambda: frozen.log
+    )
+    assert "the group moved on" in frozen.log
+    frozen.stop()
+    successor.stop()
+    assert_nothing_lost(cluster, events, model)
+
+
+def test_the_live_threshold_and_open_decisions_survive_a_restart(cluster, registry, events, model):
+    for part in (events[:5000], events[5000:]):
+        worker = cluster.serve(registry.location)
+        cluster.publish(part)
+        cluster.drain()
+        worker.stop()
+    expected = {}
+    for partition in range(4):
+        devices = {
+            r.key.decode() for r in cluster.records(cluster.kafka.handovers) if r.partition == partition
+        }
+        expected |= decide(events[[device in devices for device in events.device_id]], model)
+    assert_same_decisions({m["id"]: m for m in cluster.messages()}, expected)
+
+
+def test_after_the_input_topic_is_made_anew_no_event_is_skipped(cluster, serve, events, model):
+    for part in (events[:7000], events[7000:]):
+        cluster.publish(part)
+        worker = serve()
+        cluster.drain()
+        worker.stop()
+        cluster.admin(lambda admin: admin.delete_topics([cluster.kafka.handovers]))
+        wait_for(lambda: cluster.kafka.handovers not in cluster.topics() and cluster.committed() == 0)
+    assert "starts again at offset 0" in worker.log
+    assert_same_decisions(
+        {m["id"]: m for m in cluster.messages()}, decide(events, model, fixed_threshold=True)
+    )
+
+
+def test_after_a_rewind_every_event_is_answered_again(cluster, serve, events):
+    cluster.publish(events)
+    for _ in range(2):
+        worker = serve()
+        worker.until(lambda worker=worker: worker.inputs == len(events))
+        worker.stop()
+        rewind = lambda consumer, partitions: consumer.commit(dict.fromkeys(partitions, 0))  # noqa: E731
+        cluster.consume(cluster.kafka.handovers, rewind, group_id=cluster.kafka.prefix)
+    assert "the group was rewound" in worker.log
+
+
+def test_windows_in_a_later_format_stop_the_worker(cluster, serve):
+    serve().ready().stop()
+    cluster.produce([(b"p", b"\x09" + bytes(95))], cluster.kafka.changelog)
+    worker = serve()
+    assert worker.process.wait(90) == 1
+    assert "upgrade nextcell" in worker.log.splitlines()[-1]

@@ -1,0 +1,112 @@
+import socket
+import subprocess
+
+import orjson
+import pytest
+from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from nextcell.events.decode import encode
+from nextcell.events.settings import SECOND
+from tests.cluster import NEXTCELL, wait_for
+from tests.samples import assert_same_decisions, batch, decide
+
+
+def keyed(events):
+    return list(zip(map(str.encode, events.device_id), encode(events), strict=True))
+
+
+def test_two_workers_give_the_decisions_of_a_replay(cluster, registry, log, tmp_path):
+    options = ["--models", registry.location, "--fixed-threshold"]
+    workers = [cluster.serve(*options[1:]) for _ in range(2)]
+    subprocess.run([NEXTCELL, "replay", log, *options, "--out", tmp_path / "out"], check=True)
+    wait_for(lambda: [len(worker.partitions or ()) for worker in workers] == [2, 2])
+    subprocess.run([NEXTCELL, "publish", log, *cluster.options], check=True)
+    cluster.drain()
+
+    summary = orjson.loads((tmp_path / "out/summary.json").read_bytes())
+    replayed = {}
+    for name in ("predictions", "abstentions"):
+        lines = (tmp_path / f"out/{name}.jsonl").read_bytes().splitlines()
+        replayed |= {message["id"]: message for message in map(orjson.loads, lines)}
+        for record in cluster.records(getattr(cluster.kafka, name)):
+            message = orjson.loads(record.value)
+            assert (record.key.decode(), "next_cell" in message) == (message["ue_id"], name == "predictions")
+    served = cluster.messages()
+    assert len(served) == len(replayed)
+    assert_same_decisions({message["id"]: message for message in served}, replayed)
+
+    def total(name, **labels):
+        return sum(worker.metric(f"nextcell_{name}", **labels) for worker in workers)
+
+    assert all(worker.inputs > 0 for worker in workers)
+    assert total("inputs_total") == summary["read"]
+    assert total("inputs_total", fate="repeat") == summary["repeats"]
+    assert total("labels_total") == summary["scored"]
+    assert total("predictions_unlabelled") == pytest.approx(summary["predictions_never_labelled"], abs=1)
+    assert workers[0].metric("nextcell_live_error") == pytest.approx(summary["error"], abs=0.05)
+    assert workers[0].metric("nextcell_live_coverage") == pytest.approx(summary["coverage"], abs=0.1)
+    assert workers[0].metric("nextcell_live_calibration_error") < 0.1
+    for worker in workers:
+        worker.stop()
+        assert "00101000" not in worker.log
+
+
+def test_a_new_worker_makes_its_topics_reads_every_codec_and_gets_past_broken_records(
+    cluster, tmp_path, events
+):
+    cluster.admin(lambda admin: admin.create_topics([NewTopic(cluster.kafka.handovers, 5, 1)]))
+    worker = cluster.serve(tmp_path / "no models yet", "--batch-size", 64).ready()
+    assert set(cluster.topics().values()) == {5}
+    changelog = ConfigResource(ConfigResourceType.TOPIC, cluster.kafka.changelog, {"cleanup.policy": None})
+    assert (
+        cluster.admin(lambda admin: admin.describe_configs([changelog]))[0].resources[0][4][0][1] == "compact"
+    )
+
+    for codec, part in zip(["gzip", "snappy", "lz4", "zstd"], events[:2000].split(500), strict=True):
+        cluster.produce(keyed(part), compression_type=codec)
+    last = batch(("p", "A", 1), ("p", "B", 2))
+    good, also_good = keyed(last)
+    broken = [
+        (b"p", b"\xff{"),
+        (b"p", None),
+        (b"p", b'{"ue_id": "p"}'),
+        (b"p", b"x" * 500_000),
+        (None, good[1]),
+    ]
+    cluster.produce([good, *broken, also_good], partition=0)
+    cluster.drain()
+
+    assert {m["id"]: m for m in cluster.messages()} == decide(events[:2000], None) | decide(last, None)
+    letters = cluster.messages(cluster.kafka.dead_letters)
+    assert [m["cause"] for m in letters] == ["not_json", "empty", "missing_field", "too_large", "wrong_key"]
+    assert letters[2]["record"] == '{"ue_id": "p"}'
+    assert letters[0]["source"].keys() == {"topic", "partition", "offset"}
+    assert worker.inputs == 2007
+    batches = worker.metric("nextcell_batch_size_count")
+    assert worker.metric("nextcell_batch_size_bucket", le="64.0") == batches < 500
+
+
+def test_an_idle_device_leaves_the_changelog(cluster, tmp_path, events):
+    worker = cluster.serve(tmp_path / "none", "--retention", "1d")
+    cluster.publish(batch(("gone", "A", events.time[0] / SECOND - 2 * 86400)))
+    cluster.publish(events)
+    cluster.drain()
+    worker.stop()
+    table = {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
+    assert [key for key, value in table.items() if value is None] == [b"gone"]
+
+
+def test_a_changelog_of_another_size_stops_the_worker(cluster, tmp_path):
+    cluster.admin(lambda admin: admin.create_topics([NewTopic(cluster.kafka.changelog, 3, 1)]))
+    worker = cluster.serve(tmp_path)
+    assert worker.process.wait(60) == 1
+    assert worker.log.count("\n") == 1
+    assert "has 4 partitions" in worker.log
+
+
+def test_a_busy_metrics_port_stops_the_worker(cluster, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        worker = cluster.serve(tmp_path, "--metrics-port", taken.getsockname()[1])
+        assert worker.process.wait(60) == 1
+    assert worker.log.startswith("nextcell: cannot serve metrics")
