@@ -15,7 +15,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 $(INSTALLED): pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --python $(BIN)/python $(if $(TORCH),--torch-backend $(TORCH)) \
+	$(BIN)/uv pip install --compile-bytecode --python $(BIN)/python $(if $(TORCH),--torch-backend $(TORCH)) \
 		--reinstall-package nextcell --config-settings-package nextcell:editable_mode=strict --editable '.[dev]'
 	rm -f .venv/installed-*
 	touch $@

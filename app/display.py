@@ -68,7 +68,7 @@ def trained(name: str, manifest: Manifest) -> None:
         f"Model {name}: {manifest.settings['backbone']} and {manifest.settings['selector']}, from "
         f"{data['events']:,} events of {data['devices']:,} devices in {data['cells']:,} cells."
     )
-    say(f"On the newest {data['calibration_examples']:,} handovers, which fitted nothing else:\n")
+    say(f"On the newest {data['calibration_examples']:,} handovers, held out from fitting:\n")
     table(
         ["Target error", "Coverage", "Error", "Threshold"],
         [

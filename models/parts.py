@@ -63,8 +63,8 @@ class Backbone(Part):
     def fit(cls, config: Any, data: TrainingData, device: torch.device, progress: Progress) -> Self:
         """Learn from the fitting examples. The tuning examples may only say when to stop."""
 
-    def absorb_tuning(self, data: TrainingData) -> None:
-        """Called once the selector is fitted, when the tuning examples need no longer be held out."""
+    def absorb(self, data: TrainingData) -> None:
+        """Take in all these examples, if that is cheap. None of them needs to be held out any longer."""
 
     @abstractmethod
     def prepare(self, windows: Windows) -> Arrays:

@@ -11,7 +11,7 @@ from nextcell.models.examples import Examples, Progress, no_progress, split
 from nextcell.models.metrics import aurc
 from nextcell.models.model import Model
 from nextcell.models.settings import RetrainSettings
-from nextcell.models.training import FEWEST_EXAMPLES, Recipe, train_on
+from nextcell.models.training import FEWEST_EXAMPLES, Recipe, spend_calibration, train, train_on
 
 _FEWEST_COMPARED = 100
 _STRAY_CLOCKS = 64  # the span ends this many events from the newest, so a few wrong dates cannot move it
@@ -53,7 +53,7 @@ def challenge(
             None, False, f"{len(examples):,} handovers have a known next cell; waiting for {needed:,}"
         )
     if current is None:
-        return Verdict(train_on(examples, events, recipe, progress), True, "the first model")
+        return Verdict(train(events, recipe, progress), True, "the first model")
     _, held_out = split(examples, recipe.timezone)
     unseen = held_out[held_out.next_time / SECOND > current.manifest.data["until"]]
     if len(unseen) < _FEWEST_COMPARED:
@@ -67,7 +67,7 @@ def challenge(
     (new_aurc, new_accuracy), (old_aurc, old_accuracy) = _judge(challenger, unseen), _judge(current, unseen)
     promote = new_aurc <= old_aurc
     return Verdict(
-        challenger,
+        spend_calibration(challenger, examples),
         promote,
         f"{'at least as good as' if promote else 'worse than'} {current.name} on {len(unseen):,} handovers "
         f"that neither was fitted on: AURC {new_aurc:.4f} against {old_aurc:.4f}, "

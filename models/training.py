@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -86,7 +86,17 @@ class Recipe:
 
 
 def train(events: EventBatch, recipe: Recipe, progress: Progress = no_progress) -> Model:
-    return train_on(Examples.of(events, recipe.retention.retention_span), events, recipe, progress)
+    examples = Examples.of(events, recipe.retention.retention_span)
+    return spend_calibration(train_on(examples, events, recipe, progress), examples)
+
+
+def spend_calibration(model: Model, examples: Examples) -> Model:
+    """If no threshold rests on the calibration examples, as on most small logs, count them too."""
+    if any(certificate.threshold is not None for certificate in model.manifest.certificates):
+        return model
+    backbone, data = model.predictor.backbone, model.manifest.data
+    backbone.absorb(TrainingData(examples, len(examples), backbone.timezone))
+    return replace(model, manifest=replace(model.manifest, data=data | {"fitted_until": data["until"]}))
 
 
 def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: Progress) -> Model:
@@ -102,7 +112,7 @@ def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: P
         backbone = recipe.backbone.fit(backbone_config, data, recipe.device, progress).eval()
         progress("Fitting the selector", 0, 1)
         selector = _fit_selector(recipe, selector_config, backbone, data).eval()
-    backbone.absorb_tuning(data)
+    backbone.absorb(data)
     predictor = Predictor(backbone, selector, recipe.device)
     progress("Certifying", 0, 1)
     cell_names = events.cell_names()

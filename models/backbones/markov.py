@@ -31,7 +31,7 @@ class Markov(Backbone):
     def fit(cls, config: MarkovConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:
         return cls(config, transitions_of(data).fitting, data.timezone)
 
-    def absorb_tuning(self, data: TrainingData) -> None:
+    def absorb(self, data: TrainingData) -> None:
         self.tables = transitions_of(data).everything
         self.counts = as_counts(self.tables)
 

@@ -58,7 +58,7 @@ class Ranker(Backbone):
 
     def __init__(self, config: RankerConfig, tables: Tables, timezone: str) -> None:
         super().__init__(config, tables, timezone)
-        self.counts = as_counts(tables)
+        self._use(tables)
         hidden = config.hidden
         self.candidate = StandardisedLinear(CANDIDATE_FEATURES, hidden)
         self.event = StandardisedLinear(_EVENT_INPUTS, 2 * hidden)
@@ -69,7 +69,7 @@ class Ranker(Backbone):
         self.markov_weight = nn.Parameter(torch.ones(()))
         nn.init.zeros_(self.score.weight)
         nn.init.constant_(self.none_of_these.bias, 5.0)
-        self.embedded = int(tables["embedding_row"].max())
+        self.embedded = len(tables["embedded_cell"])
         if self.embedded:
             self.departure = nn.Embedding(self.embedded + 1, config.embedding)
             self.arrival = nn.Embedding(self.embedded + 1, config.embedding)
@@ -87,7 +87,7 @@ class Ranker(Backbone):
         found = candidates_of(windows, counts or self.counts, self.config.candidates)
         event = np.hstack([np.log1p(found.event), time_of_day(windows.arrived_at, self.timezone)])
         evidence = np.log1p(found.evidence, out=found.evidence)
-        return found.cells, evidence, event, self.tables["embedding_row"][found.known]
+        return found.cells, evidence, event, self._embedding_row[found.known]
 
     def forward(self, cells: Tensor, evidence: Tensor, event: Tensor, rows: Tensor) -> Scores:
         context, doubt = self.event(event).chunk(2, 1)  # [batch, hidden] each
@@ -107,8 +107,8 @@ class Ranker(Backbone):
         progress("Counting transitions", 0, 1)
         tables = transitions_of(data).fitting
         embed = config.embedding > 0 and data.fitting_count >= _EMBED_FROM_EXAMPLES
-        common = np.r_[False, embed & (tables["visits"] >= _EMBED_FROM_VISITS)]
-        ranker = cls(config, tables | {"embedding_row": np.cumsum(common) * common}, data.timezone).to(device)
+        embedded = tables["cell"][embed & (tables["visits"] >= _EMBED_FROM_VISITS)]
+        ranker = cls(config, tables | {"embedded_cell": embedded}, data.timezone).to(device)
 
         buffers = ranker._buffers_of(data, device)
         cells, evidence, event, *_ = next(buffers)
@@ -128,9 +128,13 @@ class Ranker(Backbone):
         )
         return ranker
 
-    def absorb_tuning(self, data: TrainingData) -> None:
-        self.tables = self.tables | transitions_of(data).everything
-        self.counts = as_counts(self.tables)
+    def absorb(self, data: TrainingData) -> None:
+        self._use(self.tables | transitions_of(data).everything)
+
+    def _use(self, tables: Tables) -> None:
+        self.tables, self.counts = tables, as_counts(tables)
+        embedded = np.r_[False, np.isin(tables["cell"], tables["embedded_cell"])]
+        self._embedding_row = np.cumsum(embedded) * embedded  # by `Candidates.known`; row 0 is for all others
 
     def _buffers_of(self, data: TrainingData, device: torch.device) -> Iterator[list[Tensor]]:
         """Endless random examples. Each is counted from the other time blocks, so never from its label."""

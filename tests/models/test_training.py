@@ -24,12 +24,20 @@ def test_an_example_is_the_served_window_and_the_next_arrival():
 def test_the_calibration_data_fits_nothing(past, model):
     _, calibration = split(Examples.of(past, FOREVER), "UTC")
     cut = calibration.next_time.min() / SECOND
-    renamed = batch(*((d, f"other {c}" if t > cut else c, t) for d, c, t in rows_of(past)))
+    renamed = batch(
+        *((d, f"other {c}" if t > cut and int(d) % 4 == 0 else c, t) for d, c, t in rows_of(past))
+    )
     # A repeat that straddles the cut would become a move, and shift the split.
     arrivals = advance(past, {}, 0, FOREVER).fate == 0
     first, second = quick_model(past[arrivals]), quick_model(renamed[arrivals])
     assert first.manifest.figures != second.manifest.figures
     assert to_files(first)[WEIGHTS] == to_files(replace(second, fingerprint=first.fingerprint))[WEIGHTS]
+
+
+def test_calibration_data_that_certifies_nothing_is_counted_too():
+    events = city(devices=15, cells=16, duration="6h")
+    visits = quick_model(events).predictor.backbone.counts.visits
+    assert visits.sum() == len(Examples.of(events, FOREVER))
 
 
 def test_the_seed_decides_the_weights(past, model):
