@@ -39,7 +39,7 @@ app = faust.App(
     table_standby_replicas=0,
     key_serializer="raw",
     value_serializer="raw",
-    producer_compression_type="lz4",
+    producer_compression_type="snappy",
     producer_linger=0.005,
     broker_max_poll_records=4096,
 )

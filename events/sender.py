@@ -75,8 +75,9 @@ class Sender:
 
 @asynccontextmanager
 async def open_sender(kafka: KafkaSettings) -> AsyncIterator[Sender]:
+    # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
     producer = AIOKafkaProducer(
-        **client_options(kafka), enable_idempotence=True, compression_type="lz4", max_batch_size=_BATCH_BYTES
+        **client_options(kafka), enable_idempotence=True, compression_type="snappy", max_batch_size=_BATCH_BYTES
     )
     async with connected(producer, kafka):
         yield Sender(producer)
