@@ -7,7 +7,7 @@ SOURCES := $(sort $(shell find app events models producers reports stream -name 
 # A strict editable install links each file, so it is repeated whenever the list of files changes.
 INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint docs kafka
+.PHONY: install demo test lint docs kafka clean-compiled
 install: $(INSTALLED)
 
 $(BIN)/uv:
@@ -37,3 +37,6 @@ docs: install
 
 kafka: install
 	$(BIN)/python tests/broker.py
+
+clean-compiled:
+	find build -name '*.nb[ic]' -delete

@@ -44,6 +44,7 @@ Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="CSV, JSON Li
 def main() -> None:
     # Libraries log each failed attempt; what the user needs is the one line in which it ends.
     logging.getLogger().addHandler(logging.NullHandler())
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except NextcellError as error:

@@ -19,7 +19,7 @@ _MOSTLY = 0.1  # well above the share of strangers that a model's fingerprint le
 
 
 def say(line: str = "") -> None:
-    print(line.encode(errors="backslashreplace").decode(), flush=True)
+    print(line, flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -56,7 +56,10 @@ async def handle(partition, received):
     step = engine.step(events, state)
     state.merge(step.change)
     accepted = step.decisions.outcome == ACCEPTED
-    for topic, write, rows in ((predictions, messages.predictions, accepted), (abstentions, messages.abstentions, ~accepted)):
+    for topic, write, rows in (
+        (predictions, messages.predictions, accepted),
+        (abstentions, messages.abstentions, ~accepted),
+    ):
         chosen = step.decisions[rows]
         for device, value in zip(chosen.events.device_id, write(chosen), strict=True):
             await topic.send(key=device.encode(), value=value, partition=partition)

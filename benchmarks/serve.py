@@ -45,10 +45,14 @@ def measure(name, brokers, folder, workload):
 
         worker.until(lambda: outputs() > len(events) / 10, timeout=300)
         cpu_before, before, sent = sample()
-        worker.until(lambda: time.sleep(0.2) or cluster.committed() >= len(events) * (0.999 if size else 1), 600)
+        worker.until(
+            lambda: time.sleep(0.2) or cluster.committed() >= len(events) * (0.999 if size else 1), 600
+        )
         cpu, now, total = sample()
         assert len(events) * 0.999 <= total <= len(events), f"{total} outputs for {len(events)} events"
-        assert cluster.size(cluster.kafka.changelog) > sum(len(s.devices) for s in workload.states) + total / 10
+        assert (
+            cluster.size(cluster.kafka.changelog) > sum(len(s.devices) for s in workload.states) + total / 10
+        )
         memory = process.memory_info().rss / 2**20
         return (total - sent) / (cpu - cpu_before), (total - sent) / (now - before), memory
 
@@ -69,7 +73,11 @@ def main():
         for _ in range(options.runs):
             for name, runs in results.items():
                 runs.append(measure(name, brokers, folder, workload))
-                print(name, "{:,.0f} per CPU-second, {:,.0f} per second, {:,.0f} MB".format(*runs[-1]), flush=True)
+                print(
+                    name,
+                    "{:,.0f} per CPU-second, {:,.0f} per second, {:,.0f} MB".format(*runs[-1]),
+                    flush=True,
+                )
     medians = {name: statistics.median(run[0] for run in runs) for name, runs in results.items()}
     print("\n| Worker | Events per CPU-second | nextcell is |\n|---|---|---|")
     for name, rate in medians.items():

@@ -26,7 +26,8 @@ from nextcell.producers.settings import PaceSettings
 from tests import broker
 from tests.cluster import Cluster
 
-QUIET_S, SWAP_EVERY_S, SWAPS = 15, 3, 10
+QUIET_S, SWAPS = 15, 10
+SWAP_EVERY_S = 1.37  # out of step with the checkpoints, which set the usual p99
 
 
 def listen(kafka, expected, results):
@@ -50,7 +51,9 @@ def paced(events, rate):
 
 
 def start_publishing(spawn, cluster, events):
-    process = spawn.Process(target=publish, args=([events], cluster.kafka, PaceSettings(1), bool), daemon=True)
+    process = spawn.Process(
+        target=publish, args=([events], cluster.kafka, PaceSettings(1), bool), daemon=True
+    )
     process.start()
     return process
 
@@ -84,7 +87,10 @@ def latency_during_swaps(cluster, registry, worker, events):
     publisher.join()
     cluster.drain()
 
-    inputs = {orjson.loads(r.value)["timestamp"]: r.timestamp / 1000 for r in cluster.records(cluster.kafka.handovers)}
+    inputs = {
+        orjson.loads(r.value)["timestamp"]: r.timestamp / 1000
+        for r in cluster.records(cluster.kafka.handovers)
+    }
     outputs = [message["timestamp"] for message in cluster.messages()]
     assert sorted(outputs) == sorted(inputs)
     print(f"{len(inputs):,} inputs, {len(outputs):,} outputs, each input exactly once")
@@ -122,9 +128,13 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     devices = 50_000
-    timed = options.rate * (QUIET_S + SWAP_EVERY_S * (SWAPS + 1) + 8)
+    timed = options.rate * round(QUIET_S + SWAP_EVERY_S * (SWAPS + 1) + 8)
     workload = steady_state(devices, (timed + 1000 * options.soak) // devices + 1)
-    with broker.address() as brokers, tempfile.TemporaryDirectory() as folder, Cluster(brokers, folder) as cluster:
+    with (
+        broker.address() as brokers,
+        tempfile.TemporaryDirectory() as folder,
+        Cluster(brokers, folder) as cluster,
+    ):
         registry = Registry(f"{folder}/registry")
         for _ in range(SWAPS + 1):
             registry.publish(workload.model, "for the benchmark")

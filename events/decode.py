@@ -63,7 +63,7 @@ def decode(
         except _BadRecordError as error:
             faults[row] = error.args
         except orjson.JSONDecodeError as error:
-            faults[row] = "not_json", error.msg
+            faults[row] = "not_json", f"the record is not one whole JSON object: {error.msg}"
         except KeyError as error:
             faults[row] = missing_field(error.args[0])
         except TypeError:

@@ -77,7 +77,10 @@ class Sender:
 async def open_sender(kafka: KafkaSettings) -> AsyncIterator[Sender]:
     # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
     producer = AIOKafkaProducer(
-        **client_options(kafka), enable_idempotence=True, compression_type="snappy", max_batch_size=_BATCH_BYTES
+        **client_options(kafka),
+        enable_idempotence=True,
+        compression_type="snappy",
+        max_batch_size=_BATCH_BYTES,
     )
     async with connected(producer, kafka):
         yield Sender(producer)

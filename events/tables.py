@@ -68,7 +68,7 @@ def _check_quotes(lines: pl.Series, separator: str) -> tuple[pl.Series, pl.Serie
     between = f"\\x{ord(separator):02x}"
     value = f'''( *"([^"]|"")*" *|[^"{between}]*)'''
     misquoted = ~lines.str.contains(f"^{value}({between}{value})*$")
-    unpadded = lines.set(misquoted, "").str.replace_all(f""" *("([^"]|"")*") *""", "${1}")
+    unpadded = lines.set(misquoted, "").str.replace_all(""" *("([^"]|"")*") *""", "${1}")
     return unpadded, misquoted
 
 

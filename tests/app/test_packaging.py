@@ -1,8 +1,12 @@
+import re
+import runpy
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+from nextcell.stream.worker.metrics import Metrics
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ["app", "events", "models", "producers", "reports", "stream"]
@@ -19,3 +23,15 @@ def test_the_wheel_holds_every_source_file(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         packed = {name for name in wheel.namelist() if name.endswith(".py")}
     assert packed == {f"nextcell/{source.removeprefix('app/')}" for source in sources}
+
+
+def test_the_page_of_commands_is_up_to_date():
+    writer = runpy.run_path(str(ROOT / "docs/write_settings.py"))
+    assert writer["PAGE"].read_text() == writer["page"](), "run make docs"
+
+
+def test_the_docs_list_exactly_the_workers_metrics():
+    table = (ROOT / "docs/worker.md").read_text().partition("| Metric |")[2]
+    listed = {name for line in table.splitlines()[2:] for name in re.findall(r"`(\w+)", line.split("|")[1])}
+    families = [family for family in Metrics().registry.collect() if family.name.startswith("nextcell_")]
+    assert listed == {f.name.removeprefix("nextcell_") + "_total" * (f.type == "counter") for f in families}

@@ -1,0 +1,71 @@
+"""Error and coverage when a simulated city changes its routes. Draws docs/drift.png."""
+
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from matplotlib.ticker import PercentFormatter
+
+from nextcell.events.logs import Log
+from nextcell.events.settings import parse_duration
+from nextcell.models.settings import RetrainSettings, TrainSettings
+from nextcell.models.training import Recipe, train
+from nextcell.stream.decisions import Labels
+from nextcell.stream.engine import Engine
+from nextcell.stream.replay import Retraining, replay
+from nextcell.stream.settings import EngineSettings
+from tests.samples import city
+
+HOUR = parse_duration("1h", "")
+TRAIN_HOURS, CHANGE_HOUR, HOURS, BIN_HOURS = 24, 40, 96, 2
+
+
+def main():
+    torch.set_num_threads(1)
+    events = city(devices=300, cells=400, seed=3, duration=f"{HOURS}h", change_after=f"{CHANGE_HOUR}h")
+    start, recipe = int(events.time[0]), Recipe(TrainSettings())
+    model = train(events[events.time < start + TRAIN_HOURS * HOUR], recipe)
+    runs = {
+        "--fixed-threshold": (True, None),
+        "default": (False, None),
+        "default, retrained every 6 h": (False, Retraining(6 * HOUR, recipe, RetrainSettings(span="1d"), 1)),
+    }
+    figure, (errors, coverages) = plt.subplots(2, sharex=True, figsize=(8, 5), layout="constrained")
+    print(
+        "| Threshold | Error before | Error after | Coverage before | Coverage after | Coverage, last day |"
+    )
+    for name, (fixed, retraining) in runs.items():
+        with tempfile.TemporaryDirectory() as out:
+            engine = Engine(EngineSettings(fixed_threshold=fixed), model)
+            labels = Labels.join(replay(Log(events, []), engine, Path(out), retraining).labels)
+        hour = (labels.decided_at - start) / HOUR
+
+        def between(since, until, labels=labels, hour=hour):
+            chosen = labels[(hour >= since) & (hour < until)]
+            error = 1 - chosen.right[chosen.accepted].mean() if chosen.accepted.sum() >= 100 else np.nan
+            return error, chosen.accepted.mean()
+
+        bins = np.arange(TRAIN_HOURS, HOURS, BIN_HOURS)
+        error, coverage = np.array([between(since, since + BIN_HOURS) for since in bins]).T
+        errors.plot(bins + BIN_HOURS / 2, error, marker=".", label=name)
+        coverages.plot(bins + BIN_HOURS / 2, coverage, marker=".")
+        before, after = between(TRAIN_HOURS, CHANGE_HOUR), between(CHANGE_HOUR, HOURS)
+        row = before[0], after[0], before[1], after[1], between(HOURS - 24, HOURS)[1]
+        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in row)} |")
+    errors.axhline(recipe.settings.target_error, color="black", linewidth=0.8, linestyle="--", label="target")
+    for axes, title in ((errors, "Error of accepted predictions"), (coverages, "Coverage")):
+        axes.axvline(CHANGE_HOUR, color="grey", linewidth=0.8)
+        axes.set_title(title, loc="left")
+        axes.set_ylim(0, 1)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    coverages.set_xlabel(
+        f"Hour. The first model learned from hours 0 to {TRAIN_HOURS}; routes change at {CHANGE_HOUR}."
+    )
+    errors.legend(ncols=4, fontsize=8, loc="upper center", frameon=False)
+    figure.savefig(Path(__file__).parents[1] / "docs/drift.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Saves a model, state and the next messages in the present format: `python -m tests.formats.write v2`.
+
+Once a format has been released, its folder is never written again.
+"""
+
+import gzip
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+
+from nextcell.events.state import State
+from nextcell.models.backbones import ranker
+from nextcell.models.registry import Registry
+from nextcell.models.selectors import history
+from nextcell.stream.engine import Engine
+from nextcell.stream.settings import EngineSettings
+from tests.samples import city, messages_of, quick_model, rows_of, run
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(sys.argv[1])
+    folder.mkdir()
+    # So that a small model has every optional part.
+    ranker._EMBED_FROM_EXAMPLES, history._STANDARD_ERRORS = 0, -100
+    town = {"devices": 30, "cells": 9}
+    for seed in range(100):
+        model = quick_model(
+            city(**town, duration="8h"), seed=seed, set=("steps=60", "hidden=8", "embedding=2")
+        )
+        if model.predictor.selector.correction:
+            break
+    registry = Registry(str(folder / "registry"))
+    registry.promote(registry.publish(model, "a sample").version)
+    events, state = city(**town, duration="2h", start="2024-06-12T06:00:00Z"), State()
+    engine = Engine(EngineSettings(), replace(model, version=1))
+    run(engine, events[:-100], state)
+    sample = {
+        "records": [[key.hex(), value.hex()] for key, value in state.records()],
+        "next_offset": len(events) - 100,
+        "events": rows_of(events[-100:]),
+        "messages": messages_of(engine.step(events[-100:], state)),
+    }
+    (folder / "state.json.gz").write_bytes(gzip.compress(orjson.dumps(sample), mtime=0))
