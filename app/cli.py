@@ -4,12 +4,14 @@ import logging
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from nextcell.compare_command import compare
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import (
+    FOREVER,
     SECOND,
     KafkaSettings,
     LogSettings,
@@ -17,16 +19,17 @@ from nextcell.events.settings import (
     parse_duration,
     require,
 )
-from nextcell.models.settings import ComputeSettings, RegistrySettings, RetrainSettings, TrainSettings
-from nextcell.options import Models, chosen, option, with_settings
+from nextcell.models.settings import (
+    ComputeSettings,
+    RegistrySettings,
+    RetrainSettings,
+    TrainSettings,
+    TrustSettings,
+)
+from nextcell.options import Logs, Models, NeighboursFile, chosen, option, with_settings
 from nextcell.producers.settings import CitySettings, PaceSettings
 from nextcell.registry_commands import models_app
 from nextcell.stream.settings import EngineSettings, WorkerSettings
-
-if TYPE_CHECKING:
-    import torch
-
-logger = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Predict each device's next cell from its handovers, and abstain when unsure. "
@@ -37,8 +40,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(models_app, name="models")
-
-Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="CSV, JSON Lines or Parquet files.")]
+app.command()(compare)
 
 
 def main() -> None:
@@ -61,14 +63,14 @@ def demo(
 ) -> None:
     """Simulate a city, train on its first two days, and replay the third."""
     from nextcell import display, jobs
+    from nextcell.arguments import recipe_from
     from nextcell.events.logs import read_logs, write_log
     from nextcell.models.registry import Registry
-    from nextcell.models.training import Recipe
     from nextcell.producers.simulator import simulate as simulate_city
     from nextcell.stream.engine import Engine
 
     city, path = CitySettings(devices=120, cells=200, duration="3d"), out / "handovers.csv"
-    recipe = Recipe(TrainSettings(set=("steps=1000",)), device=_torch_device(compute))
+    recipe = recipe_from(TrainSettings(set=("steps=1000",)), LogSettings(), RetentionSettings(), compute)
     out.mkdir(parents=True, exist_ok=True)
     display.say(f"Simulated {write_log(path, simulate_city(city)):,} events into {path}.\n")
     log = read_logs([path], LogSettings())
@@ -94,17 +96,19 @@ def train(
     retention: RetentionSettings,
     compute: ComputeSettings,
     storage: RegistrySettings,
+    neighbours: NeighboursFile = None,
     until: Annotated[str | None, option("until", "Train only on events before this time.")] = None,
     no_promote: Annotated[bool, option("no_promote", "Add the version without making it current.")] = False,
 ) -> None:
     """Train a model on a log, certify its threshold, and make it the current version."""
     from nextcell import display, jobs
+    from nextcell.arguments import moment, recipe_from
     from nextcell.events.logs import read_logs
     from nextcell.models.registry import Registry
-    from nextcell.models.training import Recipe
 
-    recipe = Recipe(training, reading.timezone, retention, _torch_device(compute))
-    cut, registry = _moment(until, "--until", reading), Registry(models)
+    recipe = recipe_from(training, reading, retention, compute, neighbours)
+    recipe.check()
+    cut, registry = moment(until, "--until", reading), Registry(models)
     with display.progress_bar() as progress:
         log = read_logs(logs, reading)
         model = jobs.train(jobs.before(log.events, cut), registry, recipe, storage, not no_promote, progress)
@@ -124,6 +128,7 @@ def replay(
     engine: EngineSettings,
     reading: LogSettings,
     compute: ComputeSettings,
+    trust: TrustSettings,
     recent: RetrainSettings,
     score_from: Annotated[str | None, option("score_from", "Score only decisions from this time on.")] = None,
     retrain_every: Annotated[
@@ -132,19 +137,19 @@ def replay(
 ) -> None:
     """Run a log through the engine, and score the decisions. The registry is never changed."""
     from nextcell import display, jobs
+    from nextcell.arguments import moment, recipe_from, torch_device
     from nextcell.events.logs import read_logs
     from nextcell.models.registry import Registry
-    from nextcell.models.training import Recipe
     from nextcell.stream.engine import Engine
     from nextcell.stream.replay import Retraining
 
-    device, registry = _torch_device(compute), Registry(models)
-    cut, model = _moment(score_from, "--score-from", reading), registry.load_current(device)
+    device, registry = torch_device(compute), Registry(models, trust.names)
+    cut, model = moment(score_from, "--score-from", reading), registry.load_current(device)
     retraining = None
     if retrain_every:
         target = {"target_error": engine.target_error} if engine.target_error else {}
-        recipe = Recipe(TrainSettings(**target), reading.timezone, engine, device)  # type: ignore[arg-type]
-        recipe = recipe.resuming(model.manifest, {"retention", *target}) if model else recipe
+        recipe = recipe_from(TrainSettings(**target), reading, engine, compute)  # type: ignore[arg-type]
+        recipe = recipe.resuming(model, {"retention", *target}) if model else recipe
         every = parse_duration(retrain_every, "--retrain-every")
         retraining = Retraining(every, recipe, recent, max(registry.versions(), default=0) + 1)
     require(bool(model or retraining), f"{registry.location} has no current model; run nextcell train first")
@@ -164,15 +169,17 @@ def serve(
     kafka: KafkaSettings,
     worker: WorkerSettings,
     compute: ComputeSettings,
+    trust: TrustSettings,
 ) -> None:
     """Run a worker on Kafka. Start more to share the partitions."""
     from nextcell import display
+    from nextcell.arguments import torch_device
     from nextcell.models.registry import Registry
     from nextcell.stream.engine import Engine
     from nextcell.stream.worker import service
 
     display.start_logging()
-    service.serve(Registry(models), Engine(engine), _torch_device(compute), kafka, worker)
+    service.serve(Registry(models, trust.names), Engine(engine), torch_device(compute), kafka, worker)
 
 
 @app.command()
@@ -190,6 +197,7 @@ def retrain(
     logs: Annotated[
         list[Path] | None, typer.Argument(metavar="[LOG...]", help="Files to read in place of the topic.")
     ] = None,
+    neighbours: NeighboursFile = None,
     every: Annotated[str | None, option("every", "Keep running, and retrain this often, such as 1h.")] = None,
 ) -> None:
     """Train on recent events, and promote the new model if it does at least as well as the current one.
@@ -197,12 +205,14 @@ def retrain(
     Training options that are not given are taken from the current model.
     """
     from nextcell import display, jobs, retrain_loop
+    from nextcell.arguments import recipe_from
     from nextcell.models.registry import Registry
-    from nextcell.models.training import Recipe
 
-    period = parse_duration(every, "--every") / SECOND if every else None
-    recipe = Recipe(training, reading.timezone, retention, _torch_device(compute))
-    retrainer = jobs.Retrainer(Registry(models), recipe, chosen(context), recent, storage)
+    span = parse_duration(every or "none", "--every")
+    period = None if span == FOREVER else span / SECOND
+    recipe = recipe_from(training, reading, retention, compute, neighbours)
+    registry = Registry(models, (training.backbone, training.selector))
+    retrainer = jobs.Retrainer(registry, recipe, chosen(context), recent, storage)
     display.start_logging()
     retrain_loop.run(retrainer, retrain_loop.Source(logs or [], reading, kafka), period)
 
@@ -250,18 +260,3 @@ def simulate(
         "the log would end in the future; shorten --duration or move --start back",
     )
     display.say(f"Wrote {write_log(out, simulator.simulate(city)):,} events to {out}.")
-
-
-def _moment(text: str | None, name: str, reading: LogSettings) -> int | None:
-    from nextcell.events import times
-
-    return None if text is None else times.parse_option(text, name, reading.timezone)
-
-
-def _torch_device(compute: ComputeSettings) -> "torch.device":
-    import torch
-
-    from nextcell.models.model import choose_device
-
-    torch.set_num_threads(1)  # the layers are too small to share out, and waiting threads burn a core each
-    return choose_device(compute)

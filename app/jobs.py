@@ -1,6 +1,7 @@
 """Whole jobs, joined from the other parts. They print nothing; the command line does."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,12 @@ from nextcell.events.logs import Log
 from nextcell.events.settings import require
 from nextcell.models import training
 from nextcell.models.examples import Progress, no_progress
+from nextcell.models.manifest import DamagedError
 from nextcell.models.model import Model
+from nextcell.models.recipe import Recipe
 from nextcell.models.registry import Registry, first_usable
 from nextcell.models.retraining import Verdict, challenge
 from nextcell.models.settings import RegistrySettings, RetrainSettings
-from nextcell.models.training import Recipe
 from nextcell.reports.summary import summarise
 from nextcell.stream import replay as replaying
 from nextcell.stream.engine import Engine
@@ -75,8 +77,11 @@ class Retrainer:
         history = self.registry.history()
         lineage, load = self.registry.lineage(), partial(self.registry.load, device=self.recipe.device)
         # Workers that refuse the current version serve an earlier one, which is then the one to beat.
-        current = first_usable(lineage, load)[0] if lineage else None
-        recipe = self.recipe.resuming(current.manifest, self.chosen) if current else self.recipe
+        current = None
+        with suppress(DamagedError):  # with none to beat, any new model is a gain
+            current = first_usable(lineage, load)[0] if lineage else None
+        recipe = self.recipe.resuming(current, self.chosen) if current else self.recipe
+        recipe.check()
         verdict = challenge(events, current, recipe, self.settings, progress)
         if (challenger := verdict.challenger) is None:
             return verdict

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -54,4 +55,8 @@ def _options_of(group: Any) -> Iterator[inspect.Parameter]:
 
 Models = Annotated[
     str, option("models", "The model registry: a folder, or an fsspec URL such as s3://bucket/path.")
+]
+Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="CSV, JSON Lines or Parquet files.")]
+NeighboursFile = Annotated[
+    Path | None, option("neighbours", "A table of cell_id and neighbour_id, as a source of candidates.")
 ]

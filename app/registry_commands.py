@@ -7,7 +7,8 @@ import typer
 
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import require
-from nextcell.options import Models
+from nextcell.models.settings import TrustSettings
+from nextcell.options import Models, with_settings
 
 if TYPE_CHECKING:
     import torch
@@ -24,7 +25,11 @@ def list_versions(models: Models) -> None:
     from nextcell.models.registry import Registry
 
     registry = Registry(models)
-    versions, current = registry.versions(), registry.current()
+    versions, current = registry.versions(), None
+    try:
+        current = registry.current()
+    except NextcellError as error:
+        display.say(str(error))
     require(bool(versions), f"{registry.location} has no models; run nextcell train first")
     display.table(
         ["", "Version", "Created", "Backbone", "Accuracy", "Target", "Coverage", "Verdict"],
@@ -33,14 +38,17 @@ def list_versions(models: Models) -> None:
 
 
 @models_app.command()
-def promote(version: Annotated[str, typer.Argument(help="Such as v0007, or 7.")], models: Models) -> None:
+@with_settings
+def promote(
+    trust: TrustSettings, version: Annotated[str, typer.Argument(help="Such as v0007, or 7.")], models: Models
+) -> None:
     """Make a version current. Workers switch to it by themselves."""
     from nextcell.models.registry import Registry
 
     require(
         bool(re.fullmatch(r"v?[0-9]{1,9}", version)), f'"{version}" is not a version; write it like v0007'
     )
-    registry, number = Registry(models), int(version.removeprefix("v"))
+    registry, number = Registry(models, trust.names), int(version.removeprefix("v"))
     require(
         number in registry.versions(),
         f"{registry.location} has no version {version}; see nextcell models list",
@@ -51,11 +59,12 @@ def promote(version: Annotated[str, typer.Argument(help="Such as v0007, or 7.")]
 
 
 @models_app.command()
-def rollback(models: Models) -> None:
+@with_settings
+def rollback(models: Models, trust: TrustSettings) -> None:
     """Go back to the version that was current before this one, passing over any that is damaged."""
     from nextcell.models.registry import Registry, first_usable
 
-    registry = Registry(models)
+    registry = Registry(models, trust.names)
     earlier = registry.lineage()[1:]
     require(bool(earlier), f"{registry.location} has no earlier version to roll back to")
     model, refusals = first_usable(earlier, lambda version: registry.load(version, _cpu()))

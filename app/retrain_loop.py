@@ -39,7 +39,8 @@ class Source:
 def run(retrainer: Retrainer, source: Source, period_s: float | None) -> None:
     """A failure in the first round is a mistake in the set-up. Later ones are logged and tried again."""
     retrainer.registry.check_writable()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # publishing is atomic, so any moment will do
+    if period_s is not None:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # publishing is atomic, so any moment will do
     started = time.monotonic()
     waiting = _round(retrainer, source)
     if waiting and period_s is None:

@@ -10,8 +10,9 @@ from matplotlib.ticker import PercentFormatter
 
 from nextcell.events.logs import Log
 from nextcell.events.settings import parse_duration
+from nextcell.models.recipe import Recipe
 from nextcell.models.settings import RetrainSettings, TrainSettings
-from nextcell.models.training import Recipe, train
+from nextcell.models.training import train
 from nextcell.stream.decisions import Labels
 from nextcell.stream.engine import Engine
 from nextcell.stream.replay import Retraining, replay

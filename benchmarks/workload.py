@@ -14,8 +14,9 @@ from nextcell.events.settings import FOREVER
 from nextcell.events.state import PartitionRecord, State
 from nextcell.events.windows import ARRIVAL, advance
 from nextcell.models.model import Model
+from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
-from nextcell.models.training import Recipe, train
+from nextcell.models.training import train
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 from tests.samples import city

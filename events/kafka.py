@@ -9,7 +9,7 @@ from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from nextcell.events.errors import NextcellError
-from nextcell.events.settings import KafkaSettings
+from nextcell.events.settings import KafkaSettings, require
 
 CONNECT_TIMEOUT_S = 10
 _DEFAULT_CONFIG: dict[str, str] = {}
@@ -38,6 +38,8 @@ async def connected(client: Any, kafka: KafkaSettings) -> AsyncIterator[Any]:
                 f"cannot reach Kafka at {kafka.brokers}; check that it runs, or pass --brokers HOST:PORT"
             ) from error
         yield client
+    except errors.KafkaTimeoutError as error:
+        raise NextcellError(f"Kafka at {kafka.brokers} stopped answering") from error
     except errors.KafkaError as error:
         raise NextcellError(f"Kafka at {kafka.brokers} failed: {error!r}") from error
     finally:
@@ -58,13 +60,17 @@ async def ensure_worker_topics(kafka: KafkaSettings) -> dict[str, int]:
     wanted = dict.fromkeys(kafka.outputs, _DEFAULT_CONFIG) | {kafka.changelog: CHANGELOG_CONFIG}
     async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
         sizes = await _ensure(admin, wanted, partitions)
-    if sizes[kafka.changelog] != partitions:
-        raise NextcellError(
-            f"{kafka.handovers} has {partitions} partitions but {kafka.changelog} has "
-            f"{sizes[kafka.changelog]}, so stored windows would not meet their devices; "
-            f"stop all workers and delete {kafka.changelog} to start with empty windows"
-        )
+    check_changelog_size(kafka, partitions, sizes[kafka.changelog])
     return {kafka.handovers: partitions, **sizes}
+
+
+def check_changelog_size(kafka: KafkaSettings, inputs: int, changelogs: int) -> None:
+    require(
+        inputs == changelogs,
+        f"{kafka.handovers} has {inputs} partitions but {kafka.changelog} has {changelogs}, so stored "
+        f"windows would not meet their devices; stop all workers and delete {kafka.changelog} "
+        "to start with empty windows",
+    )
 
 
 async def _ensure(admin: Any, configs: Mapping[str, dict[str, str]], partitions: int) -> dict[str, int]:

@@ -5,6 +5,7 @@ import io
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,7 +15,7 @@ import polars as pl
 
 from nextcell.events import tables
 from nextcell.events.arrays import Ints
-from nextcell.events.batch import CELL, DEVICE, TIME, DeadLetter, EventBatch
+from nextcell.events.batch import CELL, DEVICE, FIELDS, TIME, DeadLetter, EventBatch
 from nextcell.events.decode import Decoded, decode, encode
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import SECOND, LogSettings
@@ -49,7 +50,7 @@ def read_pieces(paths: Sequence[Path], settings: LogSettings) -> Iterator[Log]:
     """The files in parts of bounded size, in their own order. Bad rows become dead letters."""
     for path in paths:
         rows = bad = 0
-        try:
+        with explaining_failures(path):
             for piece in _pieces_of(path, settings):
                 faults = piece.decoded.faults
                 rows, bad = rows + len(piece.lines), bad + len(faults)
@@ -60,9 +61,21 @@ def read_pieces(paths: Sequence[Path], settings: LogSettings) -> Iterator[Log]:
                     for row, fault in faults.items()
                 ]
                 yield Log(piece.decoded.events, letters)
-        except (OSError, EOFError, UnicodeError, zlib.error, pl.exceptions.PolarsError) as error:
-            reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
-            raise NextcellError(f"cannot read {path}: {reason}") from error
+
+
+def read_tables(path: Path, fields: Sequence[str], encoding: str) -> Iterator[tables.Table]:
+    if _kind(path) == ".parquet":
+        return tables.from_parquet(path, fields)
+    return tables.from_csv(path, fields, _texts_of(path, encoding))
+
+
+@contextmanager
+def explaining_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, UnicodeError, zlib.error, pl.exceptions.PolarsError) as error:
+        reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        raise NextcellError(f"cannot read {path}: {reason}") from error
 
 
 def write_log(path: Path, batches: Iterable[EventBatch]) -> int:
@@ -102,10 +115,7 @@ def _pieces_of(path: Path, settings: LogSettings) -> Iterator[_Piece]:
         for first_line, text in _texts_of(path, settings.encoding):
             yield _decode_json_lines(first_line, text, settings.timezone)
         return
-    parquet = _kind(path) == ".parquet"
-    for table in (
-        tables.from_parquet(path) if parquet else tables.from_csv(path, _texts_of(path, settings.encoding))
-    ):
+    for table in read_tables(path, FIELDS, settings.encoding):
         yield _Piece(tables.to_events(table, settings.timezone), table.lines, table.record)
 
 

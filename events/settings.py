@@ -64,6 +64,7 @@ class LogSettings:
             raise NextcellError(f'--encoding "{self.encoding}" is unknown; try utf-16 or cp1252') from None
         try:
             ZoneInfo(self.timezone)
+            require(self.timezone != "localtime", "--timezone must be the same on every machine; name a zone")
         except (KeyError, ValueError, OSError):
             raise NextcellError(f'--timezone "{self.timezone}" is unknown; try Europe/Dublin') from None
 
@@ -79,7 +80,7 @@ class KafkaSettings:
     partitions: int = setting(4, "Partitions of the input topic, if it has to be created.")
 
     def __post_init__(self) -> None:
-        require(self.partitions >= 1, "--partitions must be at least 1")
+        require(1 <= self.partitions <= 10_000, "--partitions must be from 1 to 10000")
         for server in self.servers:
             address = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", server)
             require(bool(address and int(address[1]) < 2**16), f'--brokers "{server}" is not HOST:PORT')

@@ -18,6 +18,7 @@ _VERSION_BYTE = bytes([FORMAT_VERSION])
 
 @dataclass(frozen=True)
 class PartitionRecord:
+    topic: str = ""  # whose offsets these are
     epoch: int = 0  # grows when offsets start over, so that old ones are not mistaken for new
     offset: int = -1  # the last input applied
     committed: int = 0  # no restart in this epoch reads from before here

@@ -1,7 +1,7 @@
 """Logs that are tables (CSV, TSV, Parquet) to events."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -28,7 +28,7 @@ BAD_ENCODING = "bad_encoding", "the text is not in the expected encoding; pass -
 
 @dataclass(frozen=True)
 class Table:
-    rows: pl.DataFrame  # text, with the three fields under their usual names
+    rows: pl.DataFrame  # text, with the wanted fields under their usual names
     lines: Ints  # where each row is in its file
 
     def record(self, row: int) -> bytes:
@@ -37,12 +37,12 @@ class Table:
         return orjson.dumps(self.rows.row(row, named=True))
 
 
-def from_csv(path: Path, pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
+def from_csv(path: Path, fields: Sequence[str], pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
     """Each piece is whole lines, with the number of its first. A row is one line, so damage stays in it."""
     _, opening = next(pieces)
-    header_line, separator, names = _find_header(path, opening)
+    header_line, separator, names = _find_header(path, fields, opening)
     columns = [f"column {position}" for position in range(len(names))] + [_BEYOND_HEADER]
-    for field, position in _locate_fields(path, names).items():
+    for field, position in _locate_fields(path, fields, names).items():
         columns[position] = field
     below_header = "".join(opening.split("\n", header_line)[header_line:])
     for first_line, text in chain([(header_line + 1, below_header)], pieces):
@@ -72,12 +72,12 @@ def _check_quotes(lines: pl.Series, separator: str) -> tuple[pl.Series, pl.Serie
     return unpadded, misquoted
 
 
-def from_parquet(path: Path) -> Iterator[Table]:
+def from_parquet(path: Path, fields: Sequence[str]) -> Iterator[Table]:
     file = pl.scan_parquet(path, glob=False)
-    places = _locate_fields(path, file.collect_schema().names())
+    places = _locate_fields(path, fields, file.collect_schema().names())
     rows = file.select(**{field: pl.nth(place) for field, place in places.items()})
-    for field in (DEVICE, CELL):
-        if rows.collect_schema()[field].is_float():
+    for field in fields:
+        if field != TIME and rows.collect_schema()[field].is_float():
             raise NextcellError(f"{path}: {field} is a float, which cannot hold an id; save it as text")
     text = rows.select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
     for start in range(0, file.select(pl.len()).collect().item(), _PARQUET_ROWS):
@@ -85,15 +85,16 @@ def from_parquet(path: Path) -> Iterator[Table]:
         yield Table(piece, np.arange(len(piece)) + start + 1)
 
 
-def to_events(table: Table, timezone: str) -> Decoded:
+def find_faults(table: Table, fields: Sequence[str]) -> dict[int, Fault]:
+    """By row. Every field but the time is an id."""
     rows = table.rows
-    checks: list[tuple[pl.Expr, Fault]] = [(pl.col(f).is_null(), missing_field(f)) for f in FIELDS]
+    checks: list[tuple[pl.Expr, Fault]] = [(pl.col(f).is_null(), missing_field(f)) for f in fields]
     if _LINE in rows.columns:
         checks.insert(
             0, (pl.col(_MISQUOTED), ("bad_row", "a quote is out of place or left open on this line"))
         )
         checks.append((pl.col(_BEYOND_HEADER).is_not_null(), ("bad_row", "more values than the header has")))
-    for field in (DEVICE, CELL):
+    for field in (field for field in fields if field != TIME):
         ids = pl.col(field).str
         checks += [
             (ids.len_chars() > MAX_ID_LENGTH, long_id(field)),
@@ -103,6 +104,11 @@ def to_events(table: Table, timezone: str) -> Decoded:
     faults: dict[int, Fault] = {}
     for check, fault in reversed(checks):
         faults |= dict.fromkeys(rows.select(pl.arg_where(check)).to_series().to_list(), fault)
+    return faults
+
+
+def to_events(table: Table, timezone: str) -> Decoded:
+    rows, faults = table.rows, find_faults(table, FIELDS)
     time = times.from_texts(rows[TIME], timezone)
     for row in np.flatnonzero(times.unusable(time)).tolist():
         if row not in faults:
@@ -126,10 +132,10 @@ def _factorise(ids: pl.Series) -> tuple[Texts, Ints]:
 
 
 def _plain(name: str) -> str:
-    return name.strip().lower().replace(" ", "_").replace("-", "_")
+    return name.strip().lower().replace(" ", "_").replace("-", "_").replace("neighbor", "neighbour")
 
 
-def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, fields: Sequence[str], text: str) -> tuple[int, str, list[str]]:
     """The line, separator and names of the row that names the most of our fields."""
     lines = text[:_HEADER_SEARCH_CHARACTERS].split("\n")[:_HEADER_SEARCH_LINES]
     readings = [
@@ -139,17 +145,17 @@ def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
         if line.strip()
     ]
     if not readings:
-        raise NextcellError(f"{path} has no header; it needs the columns {', '.join(FIELDS)}")
+        raise NextcellError(f"{path} has no header; it needs the columns {', '.join(fields)}")
     if "\0" in lines[0]:
         raise NextcellError(f"{path} is not text in the expected encoding; pass --encoding, such as utf-16")
-    return max(readings, key=lambda reading: len(set(FIELDS).intersection(map(_plain, reading[2]))))
+    return max(readings, key=lambda reading: len(set(fields).intersection(map(_plain, reading[2]))))
 
 
-def _locate_fields(path: Path, names: list[str]) -> dict[str, int]:
+def _locate_fields(path: Path, fields: Sequence[str], names: list[str]) -> dict[str, int]:
     plain = [_plain(name) for name in names]
-    for field in FIELDS:
+    for field in fields:
         if plain.count(field) != 1:
             problem = "more than one column" if field in plain else "no column"
             found = ", ".join(names)[:200]
             raise NextcellError(f"{path} has {problem} named {field}; its header is: {found}")
-    return {field: plain.index(field) for field in FIELDS}
+    return {field: plain.index(field) for field in fields}

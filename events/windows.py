@@ -52,6 +52,10 @@ class Windows:
         return self.times[self.end - 1]
 
     @property
+    def current_cell(self) -> Ints:
+        return self.cells[self.end - 1]
+
+    @property
     def previous_cell(self) -> Ints:
         return np.where(self.end - self.start > 1, self.cells[self.end - 2], 0)
 

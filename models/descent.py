@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-_CHECKS = 40
-_PATIENCE = 12  # checks without a gain, counted once the learning rate is falling
+_PATIENCE = 0.3  # of all the checks, without a gain
 _WARM_UP = 0.1
 
 
@@ -18,33 +17,39 @@ class Schedule:
     steps: int
     learning_rate: float
     weight_decay: float
+    checks: int = 40
+    most_gradient: float | None = None
 
 
 def descend(
     module: nn.Module,
     losses: Iterator[Tensor],
-    held_out_loss: Callable[[], Tensor],
+    held_out_loss: Callable[[], float],
     schedule: Schedule,
     on_step: Callable[[int], None] = lambda step: None,
 ) -> None:
     optimiser = torch.optim.AdamW(module.parameters(), weight_decay=schedule.weight_decay, fused=True)
-    check_every = max(1, schedule.steps // _CHECKS)
-    best_loss, best_state, stale_checks = math.inf, module.state_dict(), 0
+    check_every = max(1, schedule.steps // schedule.checks)
+    best_loss, best_state, stale_checks = math.inf, copy.deepcopy(module.state_dict()), 0
     for step in range(schedule.steps + 1):
         if step % check_every == 0 or step == schedule.steps:
+            module.eval()
             with torch.no_grad():
-                loss = held_out_loss().item()
+                loss = held_out_loss()
             stale_checks += 1
             if loss < best_loss:
                 best_loss, best_state, stale_checks = loss, copy.deepcopy(module.state_dict()), 0
             on_step(step)
-            if step == schedule.steps or stale_checks > _PATIENCE:
+            if step == schedule.steps or stale_checks > _PATIENCE * schedule.checks:
                 break
+            module.train()
         done = (step + 1) / schedule.steps
         scale = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         optimiser.param_groups[0]["lr"] = schedule.learning_rate * scale
         optimiser.zero_grad()
         next(losses).backward()  # type: ignore[no-untyped-call]
+        if schedule.most_gradient:
+            nn.utils.clip_grad_norm_(module.parameters(), schedule.most_gradient)
         optimiser.step()
     module.load_state_dict(best_state)
     on_step(schedule.steps)

@@ -1,13 +1,15 @@
 """A log as training examples, and its split by time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from nextcell.events.arrays import Flags, Ints
 from nextcell.events.batch import EventBatch
+from nextcell.events.neighbours import Neighbours
 from nextcell.events.windows import Windows, advance
 
 Progress = Callable[[str, int, int], None]  # stage, done, total
@@ -60,6 +62,17 @@ class TrainingData:
     examples: Examples
     fitting_count: int
     timezone: str
+    neighbours: Neighbours = field(default_factory=Neighbours)
+
+    @cached_property
+    def cells(self) -> Ints:
+        """The sorted keys of those in the fitting examples."""
+        return np.union1d(self.fitting.windows.current_cell, self.fitting.next_cell)
+
+    @cached_property
+    def has_stays(self) -> bool:
+        """Whether the next cell can be the current one. For handovers it cannot."""
+        return bool((self.fitting.next_cell == self.fitting.windows.current_cell).any())
 
     @property
     def fitting(self) -> Examples:
@@ -71,9 +84,12 @@ class TrainingData:
         return self.examples[self.fitting_count :]
 
 
-def split(examples: Examples, timezone: str) -> tuple[TrainingData, Examples]:
+def split(
+    examples: Examples, timezone: str, neighbours: Neighbours | None = None
+) -> tuple[TrainingData, Examples]:
     """The training data, and the newest examples for calibration."""
     held_out = round(len(examples) * _HELD_OUT_SHARE)
     calibration_start = len(examples) - min(held_out, _MOST_CALIBRATION)
     fitting_count = calibration_start - min(held_out, _MOST_TUNING)
-    return TrainingData(examples[:calibration_start], fitting_count, timezone), examples[calibration_start:]
+    data = TrainingData(examples[:calibration_start], fitting_count, timezone, neighbours or Neighbours())
+    return data, examples[calibration_start:]

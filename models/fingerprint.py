@@ -22,7 +22,7 @@ def of(examples: Examples) -> Codes:
 
 
 def holds(fingerprint: Codes, windows: Windows) -> Flags:
-    places = _places(windows.device, windows.cells[windows.end - 1], windows.arrived_at, 8 * len(fingerprint))
+    places = _places(windows.device, windows.current_cell, windows.arrived_at, 8 * len(fingerprint))
     return np.asarray(((fingerprint[places >> 3] >> (places & 7)) & 1).all(1))
 
 

@@ -1,8 +1,11 @@
 """Layers that backbones and selectors share."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from nextcell.events.arrays import Ints
 
 
 class StandardisedLinear(nn.Linear):
@@ -22,3 +25,38 @@ class StandardisedLinear(nn.Linear):
     def forward(self, values: Tensor) -> Tensor:
         weight = self.weight / self.deviation
         return functional.linear(values, weight, self.bias - weight @ self.mean)
+
+
+class Standardiser(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+
+    def measure(self, sample: Tensor) -> None:
+        if len(sample):
+            self.mean, self.deviation = sample.mean(0), sample.std(0, correction=0).clamp_min(1e-3)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.deviation
+
+
+class CellRows(nn.Module):
+    """From cell keys to rows of a table, on the model's device. Row 0 is for unknown cells."""
+
+    cells: Tensor
+
+    def __init__(self, cells: Ints) -> None:
+        super().__init__()
+        self.count = len(cells) + 1
+        # The sentinel gives every search a place to land.
+        self.register_buffer(
+            "cells", torch.from_numpy(np.r_[cells, np.iinfo(np.int64).max]), persistent=False
+        )
+
+    def forward(self, keys: Tensor) -> Tensor:
+        place = torch.searchsorted(self.cells, keys)
+        return (place + 1) * (self.cells[place] == keys)

@@ -15,6 +15,15 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
 
+class DamagedError(NextcellError):
+    """A stored file is not what was written. Trying again, or with another release, will not help."""
+
+
+def verify(name: str, found: str, stated: object) -> None:
+    if found != stated:
+        raise DamagedError(f"{name} does not match its checksum")
+
+
 def checksum(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
@@ -56,7 +65,7 @@ class Manifest:
     def unpack(cls, content: bytes) -> tuple[Self, dict[str, str]]:
         document = read_versioned(content, MANIFEST, FORMAT_VERSION)
         stated = document.pop("checksum", None)
-        require(stated == _own_checksum(document), f"{MANIFEST} does not match its checksum")
+        verify(MANIFEST, _own_checksum(document), stated)
         del document["format_version"]
         checksums = document.pop("checksums")
         document["certificates"] = [Certificate(**entry) for entry in document["certificates"]]
@@ -68,7 +77,7 @@ def read_versioned(content: bytes, name: str, version: int) -> dict[str, Any]:
         document: dict[str, Any] = orjson.loads(content)
         found = document["format_version"]
     except (orjson.JSONDecodeError, KeyError, TypeError):
-        raise NextcellError(f"{name} is damaged") from None
+        raise DamagedError(f"{name} is damaged") from None
     require(found == version, f"{name} has format {found} and this release reads {version}; upgrade nextcell")
     return document
 

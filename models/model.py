@@ -1,10 +1,13 @@
 """A backbone and a selector, joined. The engine knows a model only by `predict` and its manifest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from nextcell.events.arrays import Codes, Flags, Floats, Ints
 from nextcell.events.errors import NextcellError
@@ -12,15 +15,17 @@ from nextcell.events.keys import NO_CELL
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models import fingerprint
+from nextcell.models.accelerator import Accelerator, Answer
+from nextcell.models.examples import TrainingData
 from nextcell.models.manifest import Manifest, version_name
-from nextcell.models.parts import Backbone, Ranking, Selector, on_device
+from nextcell.models.parts import Arrays, Backbone, Ranking, Selector
 from nextcell.models.settings import ComputeSettings
+from nextcell.models.transfer import on_device
 
 SHOWN = 3  # the guess and its alternatives
 # Confidences are rounded before they meet a threshold, so a message shows the number that decided it.
 DECIMALS = 6
-_CPU_CHUNK = 1024  # rows whose activations still fit the processor's cache
-_GPU_CHUNK = 16384
+_GPU_CHUNKS = 64  # of a processor's, in the largest batch
 
 
 @dataclass(frozen=True)
@@ -44,22 +49,60 @@ class Prediction:
         return self.probabilities[:, 0]
 
 
-@dataclass(frozen=True)
 class Predictor:
-    backbone: Backbone
-    selector: Selector
-    device: torch.device
+    """On a GPU it holds buffers, so only one thread at a time may use it."""
+
+    def __init__(
+        self, backbone: Backbone, selector: Selector, device: torch.device, try_half: bool = False
+    ) -> None:
+        self.backbone, self.selector, self.device = backbone, selector, device
+        self.accelerator: Accelerator | None = None
+        self._chunk, self._backbone_inputs = backbone.chunk, 0
+        if device.type == "cuda":
+            self.accelerate(try_half)
+
+    def absorb(self, data: TrainingData) -> None:
+        self.backbone.absorb(data)
+        self.selector.absorb(data)
+
+    def accelerate(self, try_half: bool) -> None:
+        self.accelerator = Accelerator(self.compute, self.device, _GPU_CHUNKS * self.backbone.chunk, try_half)
+        self._chunk = self.accelerator.sizes[-1]
+
+    @torch.inference_mode()
+    def warm_up(self, windows: Windows) -> None:
+        if self.accelerator:
+            self.accelerator.warm_up(self.prepare(windows))
 
     @torch.inference_mode()
     def predict(self, windows: Windows) -> Prediction:
         prediction, done = Prediction.blank(len(windows)), 0
-        for chunk in windows.split(chunk_size(self.device)):
-            ranking, features = judge(self.backbone, type(self.selector), chunk, self.device)
+        for chunk in windows.split(self._chunk):
+            cells, probabilities = (self.accelerator or self._compute_here)(self.prepare(chunk))
             rows, done = slice(done, done + len(chunk)), done + len(chunk)
-            prediction.cells[rows] = ranking.top_cells[:, :SHOWN].cpu().numpy()
-            prediction.probabilities[rows] = ranking.top_probabilities[:, :SHOWN].cpu().numpy()
-            _rescale(prediction[rows], self.selector(*features).sigmoid().cpu().numpy())
+            prediction.cells[rows], prediction.probabilities[rows] = cells, probabilities[:, :SHOWN]
+            _rescale(prediction[rows], probabilities[:, SHOWN])
         return prediction
+
+    def prepare(self, windows: Windows) -> Arrays:
+        for_backbone = self.backbone.prepare(windows)
+        self._backbone_inputs = len(for_backbone)
+        return *for_backbone, *self.selector.prepare(windows)
+
+    def compute(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        ranking = Ranking.of(self.backbone(*inputs[: self._backbone_inputs]))
+        # The selector is small, and its output is the number that decides, so it keeps full precision.
+        with torch.autocast(self.device.type, enabled=False):
+            confidence = self.selector(
+                *self.selector.features(ranking, *inputs[self._backbone_inputs :])
+            ).sigmoid()
+        return ranking.top_cells[:, :SHOWN], torch.cat(
+            [ranking.top_probabilities[:, :SHOWN], confidence[:, None]], 1
+        )
+
+    def _compute_here(self, arrays: Sequence[NDArray[Any]]) -> Answer:
+        cells, probabilities = self.compute(on_device(arrays, self.device))
+        return cells.numpy(), probabilities.numpy()
 
 
 @dataclass(frozen=True)
@@ -68,6 +111,7 @@ class Model:
     manifest: Manifest
     cell_names: dict[int, str]
     fingerprint: Codes
+    neighbours: Ints  # the operator's pairs, kept for retraining
     version: int = 0  # given by the registry
 
     @property
@@ -84,18 +128,6 @@ class Model:
         if within.any():
             within &= fingerprint.holds(self.fingerprint, windows)
         return within
-
-
-def judge(
-    backbone: Backbone, selector: type[Selector], windows: Windows, device: torch.device
-) -> tuple[Ranking, tuple[torch.Tensor, ...]]:
-    """The backbone's ranking and the selector's features, for training and serving alike."""
-    ranking = Ranking.of(backbone(*on_device(backbone.prepare(windows), device)))
-    return ranking, selector.features(ranking, *on_device(selector.prepare(windows), device))
-
-
-def chunk_size(device: torch.device) -> int:
-    return _CPU_CHUNK if device.type == "cpu" else _GPU_CHUNK
 
 
 def choose_device(compute: ComputeSettings) -> torch.device:

@@ -1,7 +1,6 @@
-"""What a backbone and a selector must provide."""
+"""What a backbone and a selector must provide. Users' own parts subclass these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -15,9 +14,15 @@ from nextcell.models.examples import Progress, TrainingData
 
 Arrays = tuple[NDArray[Any], ...]
 Tables = dict[str, NDArray[Any]]
+Features = tuple[Tensor, ...]
 
 IMPOSSIBLE = -1e4  # the logit of a padding column
 TOP = 4
+
+
+@dataclass(frozen=True)
+class NoConfig:
+    pass
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ class Scores:
 
     logits: Tensor  # [batch, columns]
     cells: Tensor  # [batch, columns], keys; a backbone over all K cells expands one row
+
+    @property
+    def real(self) -> Tensor:
+        """The columns that name a cell which the backbone holds possible."""
+        return (self.cells != NO_CELL) & (self.logits > IMPOSSIBLE / 2)
 
 
 @dataclass(frozen=True)
@@ -37,9 +47,22 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
-        probabilities = scores.logits.softmax(1) * (scores.cells != NO_CELL)
-        top, column = probabilities.topk(TOP, 1)
-        return cls(scores, probabilities, top, scores.cells.gather(1, column) * (top > 0))
+        logits, cells = scores.logits.float(), scores.cells
+        probabilities = logits.softmax(1)
+        if cells.stride(0):  # one row for all has no padding, and masking K columns is dear
+            probabilities = probabilities * (cells != NO_CELL)
+        top, column = probabilities.topk(min(TOP, logits.shape[1]), 1)
+        fill = 0, TOP - top.shape[1]
+        best = nn.functional.pad(cells.gather(1, column) * (top > 0), fill)
+        return cls(Scores(logits, cells), probabilities, nn.functional.pad(top, fill), best)
+
+    @property
+    def guess(self) -> Tensor:
+        return self.top_cells[:, 0].contiguous()
+
+
+def under(tables: Tables, prefix: str) -> Tables:
+    return {name.removeprefix(prefix): table for name, table in tables.items() if name.startswith(prefix)}
 
 
 class Part(nn.Module, ABC):
@@ -48,7 +71,7 @@ class Part(nn.Module, ABC):
     Tables are arrays learned by counting. They stay on the CPU, and may decide the sizes of layers.
     """
 
-    Config: ClassVar[type[Any]]  # a frozen dataclass of numbers, with defaults
+    Config: ClassVar[type[Any]] = NoConfig  # a frozen dataclass of numbers, flags and words, with defaults
 
     def __init__(self, config: Any, tables: Tables, timezone: str) -> None:
         super().__init__()
@@ -56,44 +79,58 @@ class Part(nn.Module, ABC):
         self.tables = tables
         self.timezone = timezone
 
+    def absorb(self, data: TrainingData) -> None:
+        """Take in all these examples, if that is cheap. None of them needs to be held out any longer."""
+
+    @property
+    def size(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
 
 class Backbone(Part):
+    scores_all_cells: ClassVar[bool] = False  # with the same columns for every row
+    can_stay: ClassVar[bool] = True  # whether it can learn to guess the cell that the device is in
+    uses_neighbours: ClassVar[bool] = False
+
+    @property
+    def chunk(self) -> int:
+        """Rows whose activations still fit a processor's cache."""
+        return 1024
+
     @classmethod
     @abstractmethod
     def fit(cls, config: Any, data: TrainingData, device: torch.device, progress: Progress) -> Self:
         """Learn from the fitting examples. The tuning examples may only say when to stop."""
 
-    def absorb(self, data: TrainingData) -> None:
-        """Take in all these examples, if that is cheap. None of them needs to be held out any longer."""
-
     @abstractmethod
     def prepare(self, windows: Windows) -> Arrays:
-        """The arguments of `forward`, with one row per window."""
+        """The arguments of `forward`, with one row per window. Their other sizes never change."""
 
     @abstractmethod
     def forward(self, *inputs: Any, **unused: Any) -> Scores: ...
 
 
 class Selector(Part):
-    @staticmethod
-    def prepare(windows: Windows) -> Arrays:
+    """Before it is fitted, its only table is `cells`: the sorted keys of the backbone's training cells."""
+
+    needs_all_cells: ClassVar[bool] = False
+    needs_windows: ClassVar[bool] = False
+
+    def study(self, data: TrainingData, backbone: Backbone, device: torch.device, progress: Progress) -> None:
+        """Learn from the backbone's training data, on which its own scores are too good. Before `fit`."""
+
+    def prepare(self, windows: Windows) -> Arrays:
         """What `features` needs to know of the windows."""
         return ()
 
-    @staticmethod
     @abstractmethod
-    def features(ranking: Ranking, *inputs: Any, **unused: Any) -> tuple[Tensor, ...]:
-        """The arguments of `forward`. Nothing here is learned, so training computes them once."""
+    def features(self, ranking: Ranking, *inputs: Any, **unused: Any) -> Features:
+        """The arguments of `forward`. Training computes them once, with the unfitted selector."""
 
-    @classmethod
     @abstractmethod
-    def fit(cls, config: Any, features: tuple[Tensor, ...], right: Tensor, timezone: str) -> Self:
-        """Learn from held-out examples, oldest first, whether the top cell is right."""
+    def fit(self, features: Features, right: Tensor) -> Self:
+        """Learn from examples, oldest first, whether the top cell is right. May return a new selector."""
 
     @abstractmethod
     def forward(self, *features: Any, **unused: Any) -> Tensor:
         """The probability that the top cell is right, as a logit.  # [batch]"""
-
-
-def on_device(arrays: Iterable[NDArray[Any]], device: torch.device) -> list[Tensor]:
-    return [torch.from_numpy(array).to(device) for array in arrays]

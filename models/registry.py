@@ -5,21 +5,19 @@ Object stores cannot rename a folder, so a version appears when its manifest doe
 
 import os
 import re
-import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import fsspec
 import orjson
 
-from nextcell.events import times
 from nextcell.events.errors import NextcellError
-from nextcell.events.settings import SECOND, require
-from nextcell.models.manifest import MANIFEST, Manifest, read_versioned, version_name
+from nextcell.events.settings import require
+from nextcell.models.manifest import MANIFEST, DamagedError, Manifest, read_versioned, version_name
 
 if TYPE_CHECKING:
     import torch
@@ -31,6 +29,12 @@ _POINTER = "current.json"
 _VERDICT = "verdict.json"
 _CLAIM = "claim"
 _MOST_HISTORY = 100
+
+
+@dataclass(frozen=True)
+class Pointer:
+    history: list[int]  # the versions that have been current, the present one last
+    stamp: str  # new with each change, since a registry that was made anew reuses its numbers
 
 
 def first_usable(
@@ -47,11 +51,18 @@ def first_usable(
 
 
 class Registry:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, trusted: Collection[str] = ()) -> None:
+        """`trusted` names the outside code that loading a model may import."""
+        self._trusted = trusted
         self.location = re.sub(r"//[^/]*@", "//", location)  # for messages: without any password
+        require(bool(location.strip()), "--models is empty; name a folder or a URL")
+        self._local = "://" not in location or location.startswith("file://")
         try:
-            # No listing cache: other machines write here.
-            self._files, self._root = fsspec.core.url_to_fs(location, use_listings_cache=False)
+            if self._local:  # fsspec would read meaning into characters such as "::"
+                self._files = fsspec.filesystem("file")
+                self._root = Path(location.removeprefix("file://")).expanduser().absolute().as_posix()
+            else:  # with no listing cache, since other machines write here
+                self._files, self._root = fsspec.core.url_to_fs(location, use_listings_cache=False)
         except (ImportError, ValueError, OSError) as error:
             raise NextcellError(f"cannot open the registry {self.location}: {error}") from error
 
@@ -61,17 +72,22 @@ class Registry:
                 version for version in self._claimed() if self._files.exists(self._path(version, MANIFEST))
             ]
 
-    def history(self) -> list[int]:
-        """The versions that have been current, the present one last."""
+    def pointer(self) -> Pointer:
         with self._access():
             try:
                 content = self._files.cat_file(f"{self._root}/{_POINTER}")
             except FileNotFoundError:
-                return []
+                return Pointer([], "")
         name = f"{self.location}/{_POINTER}"
-        history = read_versioned(content, name, FORMAT_VERSION).get("history")
-        require(isinstance(history, list) and all(type(v) is int for v in history), f"{name} is damaged")
-        return list(history or ())
+        with suppress(DamagedError):
+            document = read_versioned(content, name, FORMAT_VERSION)
+            history = document.get("history")
+            if isinstance(history, list) and all(type(version) is int for version in history):
+                return Pointer(history, str(document.get("stamp")))
+        raise DamagedError(f"{name} is damaged; nextcell models promote VERSION writes it anew")
+
+    def history(self) -> list[int]:
+        return self.pointer().history
 
     def current(self) -> int | None:
         return next(reversed(self.history()), None)
@@ -84,7 +100,9 @@ class Registry:
         from nextcell.models.saved import from_files  # listing and rolling back need no torch
 
         with self._reading(version):
-            return from_files(lambda name: self._files.cat_file(self._path(version, name)), version, device)
+            return from_files(
+                lambda name: self._files.cat_file(self._path(version, name)), version, device, self._trusted
+            )
 
     def load_current(self, device: "torch.device") -> "Model | None":
         version = self.current()
@@ -107,7 +125,10 @@ class Registry:
             return str(read_versioned(content, _VERDICT, FORMAT_VERSION).get("verdict"))
 
     def promote(self, version: int) -> None:
-        history = self.history()
+        try:
+            history = self.history()
+        except DamagedError:
+            history = []
         if history[-1:] != [version]:
             self._point([*history, version][-_MOST_HISTORY:])
 
@@ -123,8 +144,9 @@ class Registry:
 
     def check_writable(self) -> None:
         """Better to learn this before training than after."""
+        self.pointer()
         with self._access():
-            self._files.makedirs(self._root, exist_ok=True)
+            self._make_folder(self._root)
             self._files.pipe_file(probe := f"{self._root}/{uuid.uuid4().hex}.tmp", b"")
             self._files.rm_file(probe)
 
@@ -150,7 +172,7 @@ class Registry:
         pointer = {
             "format_version": FORMAT_VERSION,
             "history": history,
-            "changed": times.iso(int(time.time() * SECOND)),
+            "stamp": uuid.uuid4().hex,
         }
         with self._access():
             self._write(f"{self._root}/{_POINTER}", orjson.dumps(pointer))
@@ -167,15 +189,19 @@ class Registry:
         version = max(self._claimed(), default=0)
         while True:
             version += 1
-            self._files.makedirs(self._path(version), exist_ok=True)
+            self._make_folder(self._path(version))
             with suppress(FileExistsError):
                 with self._files.open(self._path(version, _CLAIM), "xb") as claim:
                     claim.write(b"")
                 return version
 
+    def _make_folder(self, path: str) -> None:
+        if self._local:  # an object store has no folders, and would make a bucket of a misspelt name
+            self._files.makedirs(path, exist_ok=True)
+
     def _write(self, path: str, content: bytes) -> None:
         """Readers see the old content or the new. An object store's upload is atomic by itself."""
-        if not getattr(self._files, "local_file", False):
+        if not self._local:
             self._files.pipe_file(path, content)
             return
         draft = Path(f"{path}.{uuid.uuid4().hex}.tmp")
@@ -206,6 +232,6 @@ class Registry:
                 yield
             except FileNotFoundError as error:
                 missing = str(error.filename or error).rpartition("/")[2]
-                raise NextcellError(f"cannot load {model}: {missing} is missing") from error
+                raise DamagedError(f"cannot load {model}: {missing} is missing") from error
             except NextcellError as error:
-                raise NextcellError(f"cannot load {model}: {error}") from error
+                raise type(error)(f"cannot load {model}: {error}") from error

@@ -1,6 +1,6 @@
 """A model as three files, and back. Nothing in them is code, and each has a checksum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 import numpy as np
@@ -8,13 +8,12 @@ import orjson
 import safetensors.numpy
 import torch
 
+from nextcell.events.errors import NextcellError
 from nextcell.events.keys import keys_of
-from nextcell.events.settings import require
-from nextcell.models.backbones import BACKBONES
-from nextcell.models.manifest import MANIFEST, Manifest, checksum
+from nextcell.models.catalogue import backbone_named, check_trusted, selector_named
+from nextcell.models.manifest import MANIFEST, Manifest, checksum, verify
 from nextcell.models.model import Model, Predictor
-from nextcell.models.parts import Part, Tables
-from nextcell.models.selectors import SELECTORS
+from nextcell.models.parts import Part, Tables, under
 
 WEIGHTS, CELLS = "weights.safetensors", "cells.json"
 
@@ -23,36 +22,41 @@ P = TypeVar("P", bound=Part)
 
 def to_files(model: Model) -> dict[str, bytes]:
     """In the order to write them: a folder counts as a model once it has its manifest."""
-    arrays: Tables = {"fingerprint": model.fingerprint}
+    arrays: Tables = {"fingerprint": model.fingerprint, "neighbours": model.neighbours}
     for role, part in (("backbone", model.predictor.backbone), ("selector", model.predictor.selector)):
         arrays |= {
             f"{role}.tables.{name}": np.ascontiguousarray(table) for name, table in part.tables.items()
         }
-        arrays |= {f"{role}.state.{name}": value.cpu().numpy() for name, value in part.state_dict().items()}
+        arrays |= {
+            f"{role}.state.{name}": value.cpu().contiguous().numpy()
+            for name, value in part.state_dict().items()
+        }
     files = {WEIGHTS: safetensors.numpy.save(arrays), CELLS: orjson.dumps(list(model.cell_names.values()))}
     return files | {MANIFEST: model.manifest.pack(files)}
 
 
-def from_files(read: Callable[[str], bytes], version: int, device: torch.device) -> Model:
+def from_files(
+    read: Callable[[str], bytes], version: int, device: torch.device, trusted: Collection[str]
+) -> Model:
     manifest, checksums = Manifest.unpack(read(MANIFEST))
     files = {name: read(name) for name in (WEIGHTS, CELLS)}
     for name, content in files.items():
-        require(checksum(content) == checksums[name], f"{name} does not match its checksum")
+        verify(name, checksum(content), checksums[name])
     arrays = safetensors.numpy.load(files[WEIGHTS])
 
-    def rebuild(role: str, classes: dict[str, type[P]]) -> P:
-        name = manifest.settings[role]
-        require(name in classes, f'this release has no {role} "{name}"')
-        config = classes[name].Config(**manifest.settings[f"{role}_config"])
-        part = classes[name](config, _under(arrays, f"{role}.tables."), manifest.settings["timezone"])
-        part.load_state_dict({k: torch.from_numpy(v) for k, v in _under(arrays, f"{role}.state.").items()})
+    def rebuild(role: str, named: Callable[[str], type[P]]) -> P:
+        check_trusted(role, manifest.settings[role], trusted)
+        kind = named(manifest.settings[role])
+        config = kind.Config(**manifest.settings[f"{role}_config"])
+        part = kind(config, under(arrays, f"{role}.tables."), manifest.settings["timezone"])
+        part.load_state_dict({k: torch.from_numpy(v) for k, v in under(arrays, f"{role}.state.").items()})
         return part.to(device).eval()
 
-    predictor = Predictor(rebuild("backbone", BACKBONES), rebuild("selector", SELECTORS), device)
+    try:
+        backbone, selector = rebuild("backbone", backbone_named), rebuild("selector", selector_named)
+    except (TypeError, KeyError, RuntimeError) as error:
+        raise NextcellError(f"its files do not fit the code of its parts: {error!r}") from error
+    predictor = Predictor(backbone, selector, device, try_half=True)
     names = orjson.loads(files[CELLS])
     cell_names = dict(zip(keys_of(names).tolist(), names, strict=True))
-    return Model(predictor, manifest, cell_names, arrays["fingerprint"], version)
-
-
-def _under(arrays: Tables, prefix: str) -> Tables:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    return Model(predictor, manifest, cell_names, arrays["fingerprint"], arrays["neighbours"], version)

@@ -13,8 +13,15 @@ def check_target_error(target_error: float) -> None:
 @dataclass(frozen=True)
 class TrainSettings:
     target_error: float = setting(0.2, "Share of accepted predictions that may be wrong.")
-    backbone: str = setting("ranker", "The model that scores next cells: ranker or markov.")
-    selector: str = setting("history", "The model that gives the confidence: history or msp.")
+    backbone: str = setting(
+        "ranker", "What scores next cells: ranker, markov, rnn, uetann, or package:Class."
+    )
+    objective: str | None = setting(
+        None, "The backbone's loss: ce by default; sat-em for rnn, bce for uetann."
+    )
+    selector: str = setting(
+        "history", "What gives the confidence: history, metamodel, msp, one of ten more, or package:Class."
+    )
     set: tuple[str, ...] = setting(
         (), "A setting of the backbone or the selector, as NAME=VALUE. Repeatable."
     )
@@ -22,7 +29,7 @@ class TrainSettings:
 
     def __post_init__(self) -> None:
         check_target_error(self.target_error)
-        require(0 <= self.seed < 2**63, "--seed must be 0 or more")
+        require(0 <= self.seed < 2**63, "--seed must be from 0 to 2^63 - 1")
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,18 @@ class ComputeSettings:
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto", "Where torch runs; auto takes a GPU if there is one."
     )
+
+
+@dataclass(frozen=True)
+class TrustSettings:
+    backbone: tuple[str, ...] = setting(
+        (), "A package:Class of your own that saved models may import. Repeatable."
+    )
+    selector: tuple[str, ...] = setting((), "The same for a selector.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *self.backbone, *self.selector
 
 
 @dataclass(frozen=True)

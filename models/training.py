@@ -1,88 +1,27 @@
 """From examples to a model: fit the backbone, fit the selector, then certify on what neither saw."""
 
 import time
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, replace
 
 import numpy as np
-import torch
 
 from nextcell.events import times
 from nextcell.events.batch import EventBatch
-from nextcell.events.errors import NextcellError
-from nextcell.events.keys import NO_CELL
-from nextcell.events.settings import SECOND, RetentionSettings, require
+from nextcell.events.neighbours import Neighbours
+from nextcell.events.settings import SECOND, require
 from nextcell.models import fingerprint
-from nextcell.models.backbones import BACKBONES
 from nextcell.models.baselines import baseline_accuracies
 from nextcell.models.certify import certify
 from nextcell.models.examples import Examples, Progress, TrainingData, no_progress, split
+from nextcell.models.fitting import fit_backbone, fit_selectors, ranked, ready_selector
 from nextcell.models.live_threshold import seed_counts
 from nextcell.models.manifest import Manifest
 from nextcell.models.metrics import aurc, share
-from nextcell.models.model import Model, Predictor, chunk_size, judge
-from nextcell.models.parts import Backbone, Part, Selector
-from nextcell.models.selectors import SELECTORS
-from nextcell.models.settings import TrainSettings
+from nextcell.models.model import Model, Predictor
+from nextcell.models.recipe import Recipe
 
 FEWEST_EXAMPLES = 100
 _LOOSER_TARGETS = (0.1, 0.2, 0.3, 0.4, 0.5)
-
-P = TypeVar("P", bound=Part)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that decides how a log becomes a model."""
-
-    settings: TrainSettings
-    timezone: str = "UTC"
-    retention: RetentionSettings = RetentionSettings()  # noqa: RUF009 (it is frozen)
-    device: torch.device = torch.device("cpu")  # noqa: RUF009
-
-    def __post_init__(self) -> None:
-        self.configs()
-
-    def resuming(self, manifest: Manifest, chosen: Collection[str]) -> "Recipe":
-        """A saved model's recipe, but for the settings named in `chosen`, which stay as they are here."""
-        ours = {**asdict(self.settings), "timezone": self.timezone, "retention": self.retention.retention}
-        merged = {name: value if name in chosen else manifest.settings[name] for name, value in ours.items()}
-        same_parts = all(merged[part] == manifest.settings[part] for part in ("backbone", "selector"))
-        merged["set"] = (*manifest.settings["set"], *self.settings.set) if same_parts else self.settings.set
-        merged["set"] = tuple({entry.partition("=")[0]: entry for entry in merged["set"]}.values())
-        timezone, retention = merged.pop("timezone"), RetentionSettings(merged.pop("retention"))
-        return Recipe(TrainSettings(**merged), timezone, retention, self.device)
-
-    @property
-    def backbone(self) -> type[Backbone]:
-        return _look_up(BACKBONES, self.settings.backbone, "--backbone")
-
-    @property
-    def selector(self) -> type[Selector]:
-        return _look_up(SELECTORS, self.settings.selector, "--selector")
-
-    def configs(self) -> tuple[Any, Any]:
-        """The backbone's and the selector's, with `--set` applied."""
-        classes = self.backbone.Config, self.selector.Config
-        defaults = {field.name: field.default for config in classes for field in fields(config)}
-        values: dict[str, Any] = {}
-        for assignment in self.settings.set:
-            name, _, text = (part.strip() for part in assignment.partition("="))
-            require(
-                name in defaults, f'--set "{name}" is unknown; there are: {", ".join(defaults) or "none"}'
-            )
-            try:
-                values[name] = type(defaults[name])(text)  # type: ignore[misc]
-            except ValueError:
-                raise NextcellError(
-                    f'--set {name} needs a value like {defaults[name]}, not "{text}"'
-                ) from None
-        backbone, selector = (
-            config(**{field.name: values[field.name] for field in fields(config) if field.name in values})
-            for config in classes
-        )
-        return backbone, selector
 
 
 def train(events: EventBatch, recipe: Recipe, progress: Progress = no_progress) -> Model:
@@ -94,8 +33,8 @@ def spend_calibration(model: Model, examples: Examples) -> Model:
     """If no threshold rests on the calibration examples, as on most small logs, count them too."""
     if any(certificate.threshold is not None for certificate in model.manifest.certificates):
         return model
-    backbone, data = model.predictor.backbone, model.manifest.data
-    backbone.absorb(TrainingData(examples, len(examples), backbone.timezone))
+    timezone, data = model.predictor.backbone.timezone, model.manifest.data
+    model.predictor.absorb(TrainingData(examples, len(examples), timezone, Neighbours(model.neighbours)))
     return replace(model, manifest=replace(model.manifest, data=data | {"fitted_until": data["until"]}))
 
 
@@ -105,36 +44,26 @@ def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: P
         f"the log has {len(examples)} handovers with a known next cell, and training needs "
         f"{FEWEST_EXAMPLES}; give it a longer log",
     )
-    data, calibration = split(examples, recipe.timezone)
+    recipe.check()
+    data, calibration = split(examples, recipe.timezone, recipe.neighbours)
     backbone_config, selector_config = recipe.configs()
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.settings.seed)
-        backbone = recipe.backbone.fit(backbone_config, data, recipe.device, progress).eval()
-        progress("Fitting the selector", 0, 1)
-        selector = _fit_selector(recipe, selector_config, backbone, data).eval()
-    backbone.absorb(data)
+    device, seed = recipe.device, recipe.settings.seed
+    backbone = fit_backbone(recipe.backbone, backbone_config, data, seed, device, progress)
+    progress("Fitting the selector", 0, 1)
+    blank = ready_selector(recipe.selector, selector_config, data, backbone, seed, device)
+    (selector,) = fit_selectors([blank], ranked(backbone, data.tuning, device), seed)
     predictor = Predictor(backbone, selector, recipe.device)
+    predictor.absorb(data)
     progress("Certifying", 0, 1)
     cell_names = events.cell_names()
     sizes = {"events": len(events), "cells": len(cell_names)}
     return Model(
         predictor,
         _calibrate(predictor, recipe, data, calibration, sizes),
-        cell_names,
+        recipe.neighbours.names | cell_names,
         fingerprint.of(examples),
+        recipe.neighbours.pairs,
     )
-
-
-def _fit_selector(recipe: Recipe, config: Any, backbone: Backbone, data: TrainingData) -> Selector:
-    chunks = []
-    with torch.no_grad():
-        for windows in data.tuning.windows.split(chunk_size(recipe.device)):
-            ranking, features = judge(backbone, recipe.selector, windows, recipe.device)
-            chunks.append((ranking.top_cells[:, 0], *features))
-    guess, *columns = (torch.cat(column) for column in zip(*chunks, strict=True))
-    right = guess == torch.from_numpy(data.tuning.next_cell).to(recipe.device)
-    guessed = guess != NO_CELL
-    return recipe.selector.fit(config, tuple(c[guessed] for c in columns), right[guessed], recipe.timezone)
 
 
 def _calibrate(
@@ -169,13 +98,9 @@ def _calibrate(
             "aurc": aurc(confidence, right),
             "ping_pong_accuracy": share(right[ping_pong]),
             "onward_accuracy": share(right[~ping_pong]),
+            "parameters": {"backbone": predictor.backbone.size, "selector": predictor.selector.size},
             "baselines": baseline_accuracies(data, calibration),
         },
         certificates=[certify(confidence, right, calibration.windows.device, target) for target in targets],
         seed_counts=seed_counts(confidence, right).round(4).tolist(),
     )
-
-
-def _look_up(table: dict[str, type[P]], name: str, option: str) -> type[P]:
-    require(name in table, f'{option} "{name}" is unknown; there are: {", ".join(table)}')
-    return table[name]

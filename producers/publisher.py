@@ -11,6 +11,7 @@ from aiokafka.partitioner import murmur2
 
 from nextcell.events.batch import EventBatch
 from nextcell.events.decode import encode
+from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import ensure_input_topic
 from nextcell.events.sender import Message, open_sender
 from nextcell.events.settings import SECOND, KafkaSettings
@@ -24,7 +25,18 @@ def publish(
     batches: Iterable[EventBatch], kafka: KafkaSettings, pace: PaceSettings, on_sent: Callable[[int], None]
 ) -> int:
     """Returns the number of events, once Kafka has acknowledged them all."""
-    return asyncio.run(_publish(batches, kafka, pace, on_sent))
+    queued = 0
+
+    def count(sent: int) -> None:
+        nonlocal queued
+        on_sent(queued := sent)
+
+    try:
+        return asyncio.run(_publish(batches, kafka, pace, count))
+    except NextcellError as error:
+        raise NextcellError(
+            f"{error}{f'; about {queued:,} events had been sent' if queued else ''}"
+        ) from error
 
 
 async def _publish(

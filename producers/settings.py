@@ -18,7 +18,7 @@ class CitySettings:
     def __post_init__(self) -> None:
         require(1 <= self.devices <= 10**8, "--devices must be from 1 to 100000000")
         require(2 <= self.cells <= 10**8, "--cells must be from 2 to 100000000")
-        require(0 <= self.seed < 2**63, "--seed must be 0 or more")
+        require(0 <= self.seed < 2**63, "--seed must be from 0 to 2^63 - 1")
         parse_duration(self.duration, "--duration")
         parse_duration(self.change_after, "--change-after")
 

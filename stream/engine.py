@@ -84,7 +84,7 @@ def _conclude(
         rule = resume(rules.get(_ERROR_RULE), policy.seed_counts, version, policy.target_error)
         rules = rules | {_ERROR_RULE: rule}
         trained_on = policy.model.was_trained_on(windows)
-    cell, length = windows.cells[windows.end - 1], windows.end - windows.start
+    cell, length = windows.current_cell, windows.end - windows.start
     arrivals = move.slot, cell, length > 1, trained_on, prediction.guess.copy(), prediction.confidence.copy()
     accepted, earlier, earlier_confidence, right = _decide(
         move.devices.header, arrivals, rule, threshold, version

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 from nextcell.events.batch import EventBatch
-from nextcell.events.settings import SECOND
+from nextcell.events.settings import FOREVER, SECOND, require
 from nextcell.events.state import State
+from nextcell.events.windows import advance
 from nextcell.models.manifest import version_name
 from nextcell.models.model import Model
 from nextcell.models.registry import Registry, first_usable
@@ -36,29 +37,36 @@ class ModelWatcher:
         self, registry: Registry, engine: Engine, device: torch.device, observer: SwapObserver
     ) -> None:
         self._registry, self._engine, self._device, self._observer = registry, engine, device, observer
-        self._refused: tuple[int | None, float] = None, 0.0  # the version, and when to try it again
+        self._followed = self._refused = ""  # stamps of the registry's pointer
+        self._retry_at = 0.0
         self._complaint = ""
 
     def start_up(self) -> None:
         """If the current version is unusable, serve the one before it, as running workers do."""
+        stamp = self._registry.pointer().stamp
         if not (lineage := self._registry.lineage()):
             rehearse(self._engine.settings, None)
             return
         _, refusals = first_usable(lineage, self._adopt)
         for version, error in reversed(refusals.items()):
-            self._refuse(version, error)
+            self._refuse(version_name(version), stamp, error)
+        self._followed = "" if refusals else stamp
 
     def poll(self) -> None:
-        version = None
+        subject, stamp = "the registry", ""
         try:
-            version = self._registry.current()
-            serving = self._engine.model
-            if version is None or (serving and serving.version == version):
+            pointer = self._registry.pointer()
+            require(
+                bool(pointer.history) or self._engine.model is None, "it no longer names a current version"
+            )
+            if not pointer.history or pointer.stamp == self._followed:
                 self._complaint = ""
-            elif version != self._refused[0] or time.monotonic() > self._refused[1]:
-                self._adopt(version)
+            elif pointer.stamp != self._refused or time.monotonic() > self._retry_at:
+                subject, stamp = version_name(pointer.history[-1]), pointer.stamp
+                self._adopt(pointer.history[-1])
+                self._followed, self._complaint = stamp, ""
         except Exception as error:  # whatever is wrong with a new version, the old one serves on
-            self._refuse(version, error)
+            self._refuse(subject, stamp, error)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -80,13 +88,11 @@ class ModelWatcher:
         model = self._registry.load(version, self._device)
         rehearse(self._engine.settings, model)
         self._engine.use(model)
-        self._refused, self._complaint = (None, 0.0), ""
         self._observer.model_adopted(model)
         return model
 
-    def _refuse(self, version: int | None, error: Exception) -> None:
-        self._refused = version, time.monotonic() + _RETRY_S
-        subject = "the registry" if version is None else version_name(version)
+    def _refuse(self, subject: str, stamp: str, error: Exception) -> None:
+        self._refused, self._retry_at = stamp, time.monotonic() + _RETRY_S
         serving = self._engine.model.name if self._engine.model else "no model"
         if (complaint := f"refused {subject}, still serving {serving}: {error}") != self._complaint:
             self._complaint = complaint
@@ -100,4 +106,7 @@ def rehearse(settings: EngineSettings, model: Model | None) -> None:
     steps = np.arange(64)
     start = int(model.manifest.data["from"] * SECOND) if model else 0
     devices, visited = [str(n % 3) for n in steps], [cells[n % len(cells)] for n in steps]
-    Engine(settings, model).step(EventBatch.of(devices, visited, start + steps * SECOND, steps), State())
+    events = EventBatch.of(devices, visited, start + steps * SECOND, steps)
+    Engine(settings, model).step(events, State())
+    if model:
+        model.predictor.warm_up(advance(events, {}, 0, FOREVER).windows)

@@ -13,9 +13,9 @@ from nextcell.events.logs import Log
 from nextcell.events.settings import SECOND
 from nextcell.events.state import State
 from nextcell.models.examples import Progress, no_progress
+from nextcell.models.recipe import Recipe
 from nextcell.models.retraining import challenge, recent_events
 from nextcell.models.settings import RetrainSettings
-from nextcell.models.training import Recipe
 from nextcell.stream import messages
 from nextcell.stream.decisions import ACCEPTED, Labels
 from nextcell.stream.engine import Engine

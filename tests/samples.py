@@ -9,8 +9,9 @@ import pytest
 from nextcell.events.batch import EventBatch
 from nextcell.events.settings import SECOND
 from nextcell.events.state import State
+from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
-from nextcell.models.training import Recipe, train
+from nextcell.models.training import train
 from nextcell.producers.settings import CitySettings
 from nextcell.producers.simulator import simulate
 from nextcell.stream import messages
@@ -19,6 +20,12 @@ from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 
 QUICK = ("steps=200",)
+TINY = {
+    "ranker": ("steps=20",),
+    "markov": (),
+    "rnn": ("steps=40", "hidden=16", "embedding=8", "learning_rate=0.05"),
+    "uetann": ("steps=20", "hidden=8", "length=6"),
+}
 
 
 def city(**settings):
@@ -28,6 +35,12 @@ def city(**settings):
 def quick_model(events, **settings):
     quick = {} if "backbone" in settings else {"set": QUICK}
     return replace(train(events, Recipe(TrainSettings(**quick | settings))), version=1)
+
+
+def tiny_model(events, backbone, selector, seed=0):
+    sizes = ("selector_embedding=4", "selector_batch=64") * (selector == "metamodel")
+    sizes += ("opinion_steps=20",) * (selector == "history")
+    return quick_model(events, backbone=backbone, selector=selector, set=TINY[backbone] + sizes, seed=seed)
 
 
 def batch(*rows, first_offset=0):

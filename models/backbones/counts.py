@@ -16,6 +16,8 @@ from nextcell.models.parts import Tables
 ORDER_1, ORDER_2, ORDER_3, NEAR = range(4)
 CONTEXTS = 4
 TIME_BLOCKS = 5  # of the fitting examples; the tuning examples are one more
+# Each of the operator's neighbours counts as one move seen, in a block that is never left out.
+_LISTED = TIME_BLOCKS + 1
 
 _MOST_SUCCESSORS = 48
 # In a log this large, contexts seen once are most of the table and say little.
@@ -34,6 +36,11 @@ class Counts(NamedTuple):
     cell: Ints  # sorted
     cell_directory: Ints
     visits: Floats
+
+
+_NONE, _ZEROS = np.zeros(0, np.int64), np.zeros(0, np.float32)
+_EMPTY_DIRECTORY = np.zeros(2, np.int64)
+NO_COUNTS = Counts(_NONE, _EMPTY_DIRECTORY, _NONE, _ZEROS, _NONE, _ZEROS, _NONE, _EMPTY_DIRECTORY, _ZEROS)
 
 
 def as_counts(tables: Tables) -> Counts:
@@ -78,18 +85,19 @@ class Transitions:
     def __init__(self, data: TrainingData) -> None:
         windows = data.examples.windows
         self.block = np.minimum(np.arange(len(windows)) * TIME_BLOCKS // data.fitting_count, TIME_BLOCKS)
-        self._cells = np.unique(np.concatenate([windows.cells[windows.end - 1], data.examples.next_cell]))
-        cell_directory = directory(self._cells)
-        context, cell, block = _pairs(
-            windows.cells, windows.start, windows.end, self.block, self._cells, cell_directory
+        listed = data.neighbours.pairs
+        self._cells = np.unique(
+            np.concatenate([windows.current_cell, data.examples.next_cell, listed.ravel()])
         )
+        trips = windows.cells, windows.start, windows.end, self.block
+        context, cell, block = _pairs(trips, listed, self._cells, directory(self._cells))
         order = np.argsort(context)
         self._pairs = context[order], cell[order], block[order]
         self._next_cell = np.searchsorted(self._cells, data.examples.next_cell)
         self._fewest = 2 if len(windows) > _PRUNE_FROM_EXAMPLES else 1
 
     def count(self, blocks: set[int]) -> Tables:
-        included = np.isin(np.arange(TIME_BLOCKS + 1), list(blocks))
+        included = np.isin(np.arange(_LISTED + 1), [*blocks, _LISTED])
         context, first, total, successor, seen = _count(
             *self._pairs, included, len(self._cells), self._fewest
         )
@@ -125,12 +133,14 @@ def transitions_of(data: TrainingData) -> Transitions:
 
 @compiled
 def _pairs(
-    cells: Ints, start: Ints, end: Ints, example_block: Ints, known: Ints, known_directory: Ints
+    trips: tuple[Ints, Ints, Ints, Ints], listed: Ints, known: Ints, known_directory: Ints
 ) -> tuple[Ints, NDArray[np.int32], NDArray[np.uint8]]:
-    context = np.empty(5 * len(start), np.int64)
-    cell = np.empty(5 * len(start), np.int32)
-    block = np.empty(5 * len(start), np.uint8)
-    size = 0
+    cells, start, end, example_block = trips
+    room, size = 5 * len(start) + len(listed), len(listed)
+    context, cell, block = np.empty(room, np.int64), np.empty(room, np.int32), np.empty(room, np.uint8)
+    for row in range(len(listed)):
+        context[row], block[row] = mix(listed[row, 0], ORDER_1), _LISTED
+        cell[row] = find(known, known_directory, listed[row, 1])
     for row in range(len(start)):
         first, following = size, cells[end[row]]
         for key in contexts_of(cells, start[row], end[row])[:NEAR]:

@@ -1,6 +1,5 @@
 """The baseline: a device's own transitions of order 2, then all devices', then the same for order 1."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -10,25 +9,21 @@ from nextcell.events.windows import Windows
 from nextcell.models.backbones.candidates import MARKOV, candidates_of
 from nextcell.models.backbones.counts import as_counts, transitions_of
 from nextcell.models.examples import Progress, TrainingData
-from nextcell.models.parts import IMPOSSIBLE, Arrays, Backbone, Scores, Tables
+from nextcell.models.parts import IMPOSSIBLE, Arrays, Backbone, NoConfig, Scores, Tables
 
 WIDTH = 12
 
 
-@dataclass(frozen=True)
-class MarkovConfig:
-    pass
-
-
 class Markov(Backbone):
-    Config = MarkovConfig
+    can_stay = False
+    uses_neighbours = True
 
-    def __init__(self, config: MarkovConfig, tables: Tables, timezone: str) -> None:
+    def __init__(self, config: NoConfig, tables: Tables, timezone: str) -> None:
         super().__init__(config, tables, timezone)
         self.counts = as_counts(tables)
 
     @classmethod
-    def fit(cls, config: MarkovConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:
+    def fit(cls, config: NoConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:
         return cls(config, transitions_of(data).fitting, data.timezone)
 
     def absorb(self, data: TrainingData) -> None:

@@ -25,7 +25,8 @@ from nextcell.models.backbones.counts import TIME_BLOCKS, Counts, as_counts, tra
 from nextcell.models.descent import Schedule, descend
 from nextcell.models.examples import Examples, Progress, TrainingData
 from nextcell.models.layers import StandardisedLinear
-from nextcell.models.parts import IMPOSSIBLE, TOP, Arrays, Backbone, Scores, Tables, on_device
+from nextcell.models.parts import IMPOSSIBLE, TOP, Arrays, Backbone, Scores, Tables
+from nextcell.models.transfer import on_device
 
 _BATCH = 384
 _EPOCHS = 30
@@ -35,7 +36,7 @@ _MOST_HELD_OUT = 10_000
 _BLIND_SHARE = 0.1  # of examples see no shared counts, as in a district that the model never saw
 _EMBED_FROM_EXAMPLES = 200_000  # on smaller logs, embeddings only learn noise
 _EMBED_FROM_VISITS = 20
-_EVENT_INPUTS = EVENT_FEATURES + 2
+EVENT_INPUTS = EVENT_FEATURES + 2
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,30 @@ class RankerConfig:
         require(TOP <= self.candidates <= MOST_CANDIDATES, f"candidates must be {TOP} to {MOST_CANDIDATES}")
         require(2 <= self.hidden <= 4096, "hidden must be 2 to 4096")
         require(0 <= self.embedding <= 1024, "embedding must be 0 to 1024")
-        require(self.steps > 0 and 0 < self.learning_rate <= 1, "steps and learning_rate must be positive")
+        require(
+            self.steps > 0 and 0 < self.learning_rate <= 1,
+            "steps must be positive, and learning_rate in 0 to 1",
+        )
+
+
+def prepare_evidence(windows: Windows, counts: Counts, width: int, timezone: str) -> Arrays:
+    """The arrays of `Candidates`, on a scale fit for a network."""
+    found = candidates_of(windows, counts, width)
+    event = np.hstack([np.log1p(found.event), time_of_day(windows.arrived_at, timezone)])
+    return found.cells, np.log1p(found.evidence, out=found.evidence), event, found.known
 
 
 class Ranker(Backbone):
     Config = RankerConfig
+    can_stay = False
+    uses_neighbours = True
 
     def __init__(self, config: RankerConfig, tables: Tables, timezone: str) -> None:
         super().__init__(config, tables, timezone)
         self._use(tables)
         hidden = config.hidden
         self.candidate = StandardisedLinear(CANDIDATE_FEATURES, hidden)
-        self.event = StandardisedLinear(_EVENT_INPUTS, 2 * hidden)
+        self.event = StandardisedLinear(EVENT_INPUTS, 2 * hidden)
         self.middle = nn.Linear(hidden, hidden // 2)
         self.score = nn.Linear(hidden // 2, 1, bias=False)
         self.none_of_these = nn.Linear(hidden, 1)
@@ -84,10 +97,10 @@ class Ranker(Backbone):
             nn.init.zeros_(self.arrival.weight)
 
     def prepare(self, windows: Windows, counts: Counts | None = None) -> Arrays:
-        found = candidates_of(windows, counts or self.counts, self.config.candidates)
-        event = np.hstack([np.log1p(found.event), time_of_day(windows.arrived_at, self.timezone)])
-        evidence = np.log1p(found.evidence, out=found.evidence)
-        return found.cells, evidence, event, self._embedding_row[found.known]
+        *inputs, known = prepare_evidence(
+            windows, counts or self.counts, self.config.candidates, self.timezone
+        )
+        return *inputs, self._embedding_row[known]
 
     def forward(self, cells: Tensor, evidence: Tensor, event: Tensor, rows: Tensor) -> Scores:
         context, doubt = self.event(event).chunk(2, 1)  # [batch, hidden] each
@@ -124,7 +137,11 @@ class Ranker(Backbone):
         steps = min(config.steps, max(_FEWEST_STEPS, _EPOCHS * data.fitting_count // _BATCH))
         schedule = Schedule(steps, config.learning_rate, weight_decay=0.03)
         descend(
-            ranker, losses, lambda: ranker._loss(held_out), schedule, lambda n: progress("Training", n, steps)
+            ranker,
+            losses,
+            lambda: ranker._loss(held_out).item(),
+            schedule,
+            lambda n: progress("Training", n, steps),
         )
         return ranker
 

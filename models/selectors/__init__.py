@@ -1,7 +1,22 @@
 """Selectors: from a backbone's scores and the window to the probability that the top cell is right."""
 
 from nextcell.models.parts import Selector
+from nextcell.models.selectors import lookups, scalars
 from nextcell.models.selectors.history import History
-from nextcell.models.selectors.msp import MaxSoftmax
+from nextcell.models.selectors.metamodel import MetaModel, RawLogitMlp
 
-SELECTORS: dict[str, type[Selector]] = {"history": History, "msp": MaxSoftmax}
+SELECTORS: dict[str, type[Selector]] = {
+    "history": History,
+    "metamodel": MetaModel,
+    "msp": scalars.MaxSoftmax,
+    "neg-entropy": scalars.NegativeEntropy,
+    "energy": scalars.Energy,
+    "max-logit": scalars.MaxLogit,
+    "logit-margin": scalars.LogitMargin,
+    "concentration": scalars.Concentration,
+    "lorenz-gini": scalars.LorenzGini,
+    "pnorm": scalars.PNorm,
+    "location-reliability": lookups.LocationReliability,
+    "location-msp": lookups.LocationMsp,
+    "raw-logit-mlp": RawLogitMlp,
+}

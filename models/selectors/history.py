@@ -1,4 +1,4 @@
-"""The default selector: the max-softmax logit, plus a correction where held-out data shows that it helps."""
+"""The default selector: the max-softmax logit, plus corrections where held-out data shows that they help."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -9,45 +9,54 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from nextcell.events.arrays import Floats, Ints, compiled
-from nextcell.events.settings import SECOND, require, setting
+from nextcell.events.arrays import Ints
+from nextcell.events.settings import require, setting
 from nextcell.events.windows import Windows
+from nextcell.models.backbones.candidates import CANDIDATE_FEATURES, MARKOV
+from nextcell.models.backbones.counts import NO_COUNTS
+from nextcell.models.backbones.markov import Markov
+from nextcell.models.backbones.ranker import EVENT_INPUTS, Ranker, RankerConfig, prepare_evidence
 from nextcell.models.descent import Schedule, descend
-from nextcell.models.layers import StandardisedLinear
-from nextcell.models.metrics import aurc
-from nextcell.models.parts import TOP, Arrays, Ranking, Selector, Tables
-from nextcell.models.selectors.msp import Platt, top_logit
+from nextcell.models.examples import Progress, TrainingData
+from nextcell.models.layers import CellRows, StandardisedLinear
+from nextcell.models.parts import TOP, Arrays, Backbone, Features, Ranking, Selector, Tables, under
+from nextcell.models.selectors.calibration import as_numpy
+from nextcell.models.selectors.scalars import concentration, top_logit
+from nextcell.models.selectors.stacking import fit_line, helps
 
-_RECENT = 16  # cells
-_FOLLOWERS = 8  # cells that came after the current one
-_FACTS = 5
-_INPUTS = 2 + TOP + _FACTS + 8
+_CANDIDATES = 20
+_INPUTS = 5 + TOP + CANDIDATE_FEATURES + EVENT_INPUTS
+_OPINION = "opinion."
+_MOST_FOR_THE_LINE = 30_000
+_FEWEST_FOR_THE_NETWORK = 3000
 _EMBED_FROM_GUESSES = 20
 _CHECKING_SHARE = 0.3
 _BATCH = 256
-_STANDARD_ERRORS = 1.5  # by which the correction must lower the log loss
 
 
 @dataclass(frozen=True)
 class HistoryConfig:
     selector_hidden: int = setting(32, "Width of the network that corrects the confidence.")
     selector_embedding: int = setting(4, "Width of its embedding of the predicted cell.")
+    opinion_steps: int = setting(
+        3000, "Most training steps of the ranker that gives a second opinion; 0 for none."
+    )
 
     def __post_init__(self) -> None:
         require(1 <= self.selector_hidden <= 4096, "selector_hidden must be 1 to 4096")
         require(1 <= self.selector_embedding <= 1024, "selector_embedding must be 1 to 1024")
+        require(self.opinion_steps >= 0, "opinion_steps cannot be negative")
+
+    @property
+    def of_opinion(self) -> RankerConfig:
+        return RankerConfig(candidates=_CANDIDATES, steps=self.opinion_steps)
 
 
 class Correction(nn.Module):
-    cells: Tensor
-
     def __init__(self, config: HistoryConfig, cells: Ints) -> None:
         super().__init__()
-        # The sentinel gives every search a place to land.
-        self.register_buffer(
-            "cells", torch.from_numpy(np.r_[cells, np.iinfo(np.int64).max]), persistent=False
-        )
-        self.embedding = nn.Embedding(len(cells) + 1, config.selector_embedding)
+        self.rows = CellRows(cells)
+        self.embedding = nn.Embedding(self.rows.count, config.selector_embedding)
         self.from_cell = nn.Linear(config.selector_embedding, config.selector_hidden, bias=False)
         self.from_numbers = StandardisedLinear(_INPUTS, config.selector_hidden)
         self.out = nn.Linear(config.selector_hidden, 1)
@@ -55,105 +64,101 @@ class Correction(nn.Module):
             nn.init.zeros_(zeroed)
 
     def forward(self, numbers: Tensor, guess: Tensor) -> Tensor:
-        place = torch.searchsorted(self.cells, guess)
-        cell = self.embedding((place + 1) * (self.cells[place] == guess))  # row 0: unknown
-        correction: Tensor = self.out((self.from_numbers(numbers) + self.from_cell(cell)).relu())
+        hidden = self.from_numbers(numbers) + self.from_cell(self.embedding(self.rows(guess)))
+        correction: Tensor = self.out(hidden.relu())
         return correction.squeeze(1)
 
 
 class History(Selector):
+    """Its inputs are the max-softmax logit, the second opinion if there is one, then all the rest."""
+
     Config = HistoryConfig
+    needs_windows = True
+    line: Tensor
 
     def __init__(self, config: HistoryConfig, tables: Tables, timezone: str) -> None:
         super().__init__(config, tables, timezone)
-        self.platt = Platt()
-        self.correction = Correction(config, tables["cells"]) if "cells" in tables else None
+        self.register_buffer(
+            "line", torch.from_numpy(tables.get("line", np.zeros(0))).float(), persistent=False
+        )
+        self.correction = Correction(config, tables["embedded"]) if "embedded" in tables else None
+        counted = under(tables, _OPINION)
+        self.opinion = Ranker(config.of_opinion, counted, timezone) if counted else None
+        only_calibrates = "line" in tables and not tables["line"][1:-1].any() and self.correction is None
+        self.reads_windows = not only_calibrates
 
-    @staticmethod
-    def prepare(windows: Windows) -> Arrays:
-        return _summarise(windows.cells, windows.times, windows.start, windows.end)
+    def study(self, data: TrainingData, backbone: Backbone, device: torch.device, progress: Progress) -> None:
+        """A ranker learns what windows say from every example; a selector has only the few held out."""
+        if self.config.opinion_steps and not isinstance(backbone, Ranker | Markov) and not data.has_stays:
+            self.opinion = Ranker.fit(self.config.of_opinion, data, device, progress).requires_grad_(False)
+            self._note_opinion()
 
-    @staticmethod
-    def features(ranking: Ranking, past: Tensor, facts: Tensor) -> tuple[Tensor, ...]:
-        guess = ranking.top_cells[:, 0].contiguous()
-        matches = (past == guess[:, None]).float() @ _MATCH_WEIGHTS.to(past.device)  # [batch, 8]
-        concentration = ranking.probabilities.square().sum(1)
-        softmax = torch.stack([top_logit(ranking), concentration], 1)
-        return torch.cat([softmax, ranking.top_probabilities, matches, facts.log1p()], 1), guess
+    def absorb(self, data: TrainingData) -> None:
+        if self.opinion:
+            self.opinion.absorb(data)
+            self._note_opinion()
+
+    def prepare(self, windows: Windows) -> Arrays:
+        if self.opinion:
+            return self.opinion.prepare(windows)
+        return (
+            prepare_evidence(windows, NO_COUNTS, _CANDIDATES, self.timezone)[:3] if self.reads_windows else ()
+        )
+
+    def features(self, ranking: Ranking, *window: Tensor) -> Features:
+        guess, opinions = ranking.guess, [top_logit(ranking)]
+        if not window:
+            return opinions[0][:, None], guess
+        cells, evidence, event, *_ = window
+        is_guess = cells[:, :-1] == guess[:, None]
+        seen, column = is_guess.max(1)
+        of_guess = evidence[torch.arange(len(cells), device=cells.device), column] * seen[:, None]
+        strongest_rival = evidence[:, :, MARKOV].masked_fill(is_guess, 0).amax(1)
+        if self.opinion:
+            chances = self.opinion(*window).logits.softmax(1)
+            # A guess that the ranker did not consider gets a part of its "none of these".
+            otherwise = chances[:, -1] * ranking.top_probabilities[:, 0]
+            opinions.append(torch.where(seen, (chances[:, :-1] * is_guess).sum(1), otherwise).logit(1e-6))
+        else:
+            opinions.append(torch.zeros_like(opinions[0]))
+        numbers = torch.stack([*opinions, concentration(ranking), seen.float(), strongest_rival], 1)
+        return torch.cat([numbers, ranking.top_probabilities, of_guess, event], 1), guess
 
     def forward(self, numbers: Tensor, guess: Tensor) -> Tensor:
-        logit = self.platt.forward(numbers[:, 0])
+        logit = (numbers * self.line[: numbers.shape[1]]).sum(1) + self.line[-1]
         return logit if self.correction is None else logit + self.correction.forward(numbers, guess)
 
-    @classmethod
-    def fit(cls, config: HistoryConfig, features: tuple[Tensor, ...], right: Tensor, timezone: str) -> Self:
+    def fit(self, features: Features, right: Tensor) -> Self:
         numbers, guess = features
-        plain = cls(config, {}, timezone).to(right.device)
-        plain.platt.fit(numbers[:, 0], right)
+        newest = as_numpy(numbers[-_MOST_FOR_THE_LINE:]), as_numpy(right[-_MOST_FOR_THE_LINE:])
+        simple = self._with({"line": fit_line(*newest, opinions=2 if self.opinion else 1)})
+        if len(right) < _FEWEST_FOR_THE_NETWORK:
+            return simple
+
         learning = round(len(right) * (1 - _CHECKING_SHARE))
-        if learning < _BATCH:
-            return plain
         cells, guesses = np.unique(guess[:learning].cpu().numpy(), return_counts=True)
-        corrected = cls(config, {"cells": cells[guesses >= _EMBED_FROM_GUESSES]}, timezone).to(right.device)
-        corrected.platt = plain.platt
-        assert corrected.correction is not None
-        corrected.correction.from_numbers.measure(numbers[:learning])
-
-        def losses(selector: History, rows: Tensor | slice) -> Tensor:
-            return log_loss(selector(numbers[rows], guess[rows]), right[rows].float(), reduction="none")
-
-        checking = slice(learning, None)
+        full = self._with(simple.tables | {"embedded": cells[guesses >= _EMBED_FROM_GUESSES]})
+        assert full.correction is not None
+        full.correction.from_numbers.measure(numbers[:learning])
+        checking, truth = (numbers[learning:], guess[learning:]), right.float()
+        batches = (torch.randint(learning, (_BATCH,), device=right.device) for _ in count())
         descend(
-            corrected,
-            (losses(corrected, torch.randint(learning, (_BATCH,))).mean() for _ in count()),
-            lambda: losses(corrected, checking).mean(),
+            full.correction,
+            (log_loss(full(numbers[rows], guess[rows]), truth[rows]) for rows in batches),
+            lambda: log_loss(full(*checking), truth[learning:]).item(),
             Schedule(int(np.clip(6 * learning // _BATCH, 100, 1200)), learning_rate=0.005, weight_decay=0.1),
         )
-        with torch.no_grad():
-            gain = losses(plain, checking) - losses(corrected, checking)
-            before, after = (
-                aurc(
-                    selector(numbers[checking], guess[checking]).cpu().numpy(), right[checking].cpu().numpy()
-                )
-                for selector in (plain, corrected)
-            )
-        helps = gain.mean() > _STANDARD_ERRORS * gain.std() / len(gain) ** 0.5 and after < before
-        return corrected if helps else plain
+        better = helps(as_numpy(simple(*checking)), as_numpy(full(*checking)), as_numpy(right[learning:]))
+        return full if better else simple
 
+    def _with(self, tables: Tables) -> Self:
+        selector = type(self)(self.config, tables, self.timezone).to(self.line.device)
+        selector.opinion = self.opinion
+        selector._note_opinion()
+        return selector
 
-def _match_weights() -> Tensor:
-    """From "this past cell is the guess" to eight sums over the recent cells and the followers."""
-    weights = torch.zeros(_RECENT + _FOLLOWERS, 8)
-    weights[0, 0] = weights[1, 1] = weights[2, 2] = 1
-    weights[:_RECENT, 3] = 1 / 4
-    weights[:_RECENT, 4] = 1 / torch.arange(1, _RECENT + 1)
-    weights[_RECENT, 5] = 1
-    weights[_RECENT:, 6] = 1 / 4
-    weights[_RECENT:, 7] = 1 / torch.arange(1, _FOLLOWERS + 1)
-    return weights
-
-
-_MATCH_WEIGHTS = _match_weights()
-
-
-@compiled
-def _summarise(cells: Ints, times: Ints, start: Ints, end: Ints) -> tuple[Ints, Floats]:
-    """Past cells, newest first; and history length, visits here, two stays and the window's span."""
-    past = np.zeros((len(start), _RECENT + _FOLLOWERS), np.int64)
-    facts = np.zeros((len(start), _FACTS), np.float32)
-    for row in range(len(start)):
-        now = end[row] - 1
-        length = now - start[row]
-        for back in range(min(_RECENT, length)):
-            past[row, back] = cells[now - 1 - back]
-        visits = 0
-        for earlier in range(now - 1, start[row] - 1, -1):
-            if cells[earlier] == cells[now]:
-                if visits < _FOLLOWERS:
-                    past[row, _RECENT + visits] = cells[earlier + 1]
-                visits += 1
-        facts[row, 0], facts[row, 1] = length, visits
-        for back in range(min(2, length)):
-            facts[row, 2 + back] = (times[now - back] - times[now - back - 1]) / SECOND
-        facts[row, 4] = (times[now] - times[start[row]]) / SECOND
-    return past, facts
+    def _note_opinion(self) -> None:
+        if self.opinion:
+            self.tables = self.tables | {
+                _OPINION + name: table for name, table in self.opinion.tables.items()
+            }

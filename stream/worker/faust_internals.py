@@ -5,10 +5,13 @@ more than all the rest of nextcell, so input bypasses it and is fetched here in 
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import faust
 from aiokafka import TopicPartition
 from aiokafka.consumer.fetcher import READ_COMMITTED
 from faust.transport.drivers import aiokafka as driver
@@ -26,14 +29,27 @@ _POLL_S = 0.1
 _CHANGELOG_RECORDS = 20_000
 
 
+class App(faust.App):
+    def _create_directories(self) -> None:
+        """Nothing is kept on disk, and the working folder may be read-only."""
+
+
 class _Thread(driver.AIOKafkaConsumerThread):
-    logger = driver.logger
+    logger = logging.getLogger("faust.consumer")
 
     async def on_start(self) -> None:
         await super().on_start()
         fetcher = self._ensure_consumer()._fetcher
         fetcher._fetch_max_wait_ms = _FETCH_WAIT_MS
         fetcher._isolation_level = READ_COMMITTED
+
+    async def on_thread_stop(self) -> None:
+        with suppress(asyncio.CancelledError):  # how aiokafka ends when the broker is gone
+            await super().on_thread_stop()
+
+    async def with_commits(self, partitions: list[TP]) -> set[int]:
+        commits = await self._ensure_consumer()._coordinator.fetch_committed_offsets(partitions)
+        return {tp.partition for tp, commit in commits.items() if commit.offset >= 0}
 
     async def gather(self, partitions: set[TP], most: int, wait_s: float) -> dict[TP, list[Any]]:
         """Wait a moment for a first record, then up to `wait_s` for `most` of them."""
@@ -77,7 +93,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 class BatchConsumer(driver.Consumer):
     """While `turn` is held, no rebalance can pass, so the assignment stands."""
 
-    logger = driver.logger
+    logger = logging.getLogger("faust.consumer")
     _thread: _Thread
 
     def attach(
@@ -120,6 +136,14 @@ class BatchConsumer(driver.Consumer):
     async def changelog_ends(self, partitions: Iterable[int]) -> dict[int, int]:
         ends = await self.highwaters(*(TP(self._changelog, partition) for partition in partitions))
         return {tp.partition: end for tp, end in ends.items()}
+
+    async def partitions_with_commits(self) -> set[int]:
+        """As the broker has them now."""
+        return set(await self._thread.call_thread(self._thread.with_commits, list(self._inputs())))
+
+    def input_size(self) -> int:
+        """As of the last metadata; 0 if that lacks the topic."""
+        return len(self._thread._ensure_consumer().partitions_for_topic(self._source) or ())
 
     def input_end(self, partition: int) -> int | None:
         return self.highwater(TP(self._source, partition))

@@ -10,6 +10,8 @@ import numpy as np
 
 from nextcell.events.batch import MAX_ID_LENGTH, DeadLetter, EventBatch
 from nextcell.events.decode import decode
+from nextcell.events.errors import NextcellError
+from nextcell.events.kafka import check_changelog_size
 from nextcell.events.sender import Message, Sender
 from nextcell.events.settings import KafkaSettings
 from nextcell.events.state import State
@@ -41,6 +43,7 @@ class Wiring:
 class _Position:
     committed: int
     next: int
+    has_commit: bool = False
     swept_at: int = 0  # the watermark then
 
 
@@ -69,11 +72,15 @@ class Pipeline:
 
     async def take_up(self) -> list[int]:
         """Start on a recovered assignment, and return its partitions."""
+        self._check_size()
+        topic = self._wiring.kafka.handovers
         for partition, (start, is_commit) in (await self._wiring.consumer.rewind()).items():
-            self._positions[partition] = _Position(start, start)
-            record = self._shards[partition].state.partition
-            if record.offset >= 0 and (start < record.committed or not is_commit):
+            self._positions[partition] = _Position(start, start, is_commit)
+            shard = self._shards[partition]
+            record = shard.state.partition
+            if record.offset >= 0 and (start < record.committed or not is_commit or record.topic != topic):
                 self._start_over(partition, start)
+            shard.apply(State(partition=replace(shard.state.partition, topic=topic)))
             self._sweep(partition)
         return sorted(self._positions)
 
@@ -105,11 +112,12 @@ class Pipeline:
             return True
         with self._metrics.timing("checkpoint"):
             await self._wiring.sender.flush()
+            await self._check_input()
             # Committing the old offsets changes nothing, but fails if we are no longer in the group.
-            member = await self._wiring.consumer.commit_input(
-                {p: at.committed for p, at in self._positions.items()}
-            )
-            if member:
+            old_offsets = {partition: at.committed for partition, at in self._positions.items()}
+            if member := await self._wiring.consumer.commit_input(old_offsets):
+                for position in self._positions.values():
+                    position.has_commit = True
                 await self._write_windows()
                 member = await self._commit()
         if not member:
@@ -160,6 +168,23 @@ class Pipeline:
             letters.append(DeadLetter(*fault, source, record.value or b"", key))
         return decoded.events, letters
 
+    def _check_size(self) -> None:
+        kafka, found = self._wiring.kafka, self._wiring.consumer.input_size()
+        check_changelog_size(
+            kafka, found or self._wiring.partitions[kafka.handovers], self._wiring.partitions[kafka.changelog]
+        )
+
+    async def _check_input(self) -> None:
+        """Kafka drops a deleted topic's commits. Ours must not land on a new topic of the same name."""
+        self._check_size()
+        committed = await self._wiring.consumer.partitions_with_commits()
+        if any(at.has_commit and partition not in committed for partition, at in self._positions.items()):
+            await self._write_windows()
+            raise NextcellError(
+                f"{self._wiring.kafka.handovers} was deleted under this worker; "
+                "run nextcell serve again to read the new topic from its start"
+            )
+
     async def _write_windows(self) -> None:
         wiring = self._wiring
         receipts = {}
@@ -195,7 +220,7 @@ class Pipeline:
 
     def _start_over(self, partition: int, offset: int) -> None:
         logger.warning(
-            "partition %d starts again at offset %d: the group was rewound or the topic made anew. "
+            "partition %d starts again at offset %d: the group was rewound or the topic is a new one. "
             "Windows are kept, so events that they have already seen will abstain as late",
             partition,
             offset,

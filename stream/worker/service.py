@@ -23,7 +23,7 @@ from nextcell.stream.engine import Engine
 from nextcell.stream.hot_swap import ModelWatcher
 from nextcell.stream.settings import WorkerSettings
 from nextcell.stream.worker import store
-from nextcell.stream.worker.faust_internals import BatchConsumer
+from nextcell.stream.worker.faust_internals import App, BatchConsumer
 from nextcell.stream.worker.metrics import Metrics
 from nextcell.stream.worker.pipeline import Pipeline, Wiring
 
@@ -75,7 +75,7 @@ class Worker:
                 consumer.attach(
                     self._kafka.handovers, self._kafka.changelog, windows, lambda: self._leave(pipeline)
                 )
-                async with _running(app):
+                async with _running(app, consumer):
                     await self._supervise(asyncio.create_task(self._work(consumer, pipeline)), consumer)
         logger.info("stopped")
 
@@ -143,12 +143,13 @@ class Worker:
 def _build_app(
     kafka: KafkaSettings, settings: WorkerSettings, partitions: int
 ) -> tuple[faust.App, store.WindowStore]:
-    app = faust.App(
+    app = App(
         kafka.prefix,
         broker=[f"kafka://{server}" for server in kafka.servers],
         broker_client_id="nextcell",
         broker_session_timeout=settings.session_timeout_s,
         broker_heartbeat_interval=min(1.0, settings.session_timeout_s / 3),
+        consumer_metadata_max_age_ms=5000,  # how long added partitions can go unnoticed
         web_enabled=False,  # it would serve every window, to anyone
         topic_allow_declare=False,
         topic_disable_leader=True,
@@ -173,9 +174,15 @@ def _build_app(
 
 
 @asynccontextmanager
-async def _running(app: faust.App) -> AsyncIterator[None]:
+async def _running(app: faust.App, consumer: BatchConsumer) -> AsyncIterator[None]:
+    async def start() -> None:
+        try:
+            await app.start()
+        except Exception as error:
+            consumer.failure = error
+
     # Not awaited: Faust's start returns only after the first recovery, and never if that fails.
-    starting = asyncio.ensure_future(app.start())
+    starting = asyncio.ensure_future(start())
     try:
         yield
     finally:

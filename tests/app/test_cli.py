@@ -7,28 +7,11 @@ import orjson
 import pytest
 import torch
 
-from nextcell.cli import main
 from nextcell.events.logs import write_log
 from nextcell.models.registry import Registry
 from tests.broker import free_port
 from tests.cluster import NEXTCELL
 from tests.samples import guess
-
-
-@pytest.fixture
-def nextcell(monkeypatch, capsys, tmp_path):
-    """Runs a command in this process. Returns its output or, with `fails`, its one line of complaint."""
-    monkeypatch.chdir(tmp_path)
-
-    def nextcell(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["nextcell", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        assert bool(ended.value.code) == fails, ended.value.code
-        assert "\n" not in str(ended.value.code)
-        return ended.value.code if fails else capsys.readouterr().out
-
-    return nextcell
 
 
 def lines(path):
@@ -102,6 +85,22 @@ def test_retrain_list_promote_and_roll_back(nextcell, registry, log, tmp_path, e
     assert "has no version 9" in nextcell("models", "promote", 9, *models, fails=True)
 
 
+def test_a_damaged_registry_can_be_mended(nextcell, registry, log):
+    models = "--models", registry.location
+    Path(registry.location, "current.json").write_text("{")
+    assert "models promote VERSION" in nextcell("train", log, *models, fails=True)
+    assert "v0001" in nextcell("models", "list", *models)
+    nextcell("models", "promote", 1, *models)
+    Path(registry.location, "v0001/weights.safetensors").write_bytes(b"cut short")
+    assert "Promoted v0002" in nextcell("retrain", log, *models, "--backbone", "markov", "--every", "none")
+
+
+def test_a_registry_is_the_folder_that_was_named(nextcell, log):
+    nextcell("train", log, "--models", "a::b [1]", "--backbone", "markov")
+    assert Path("a::b [1]/current.json").exists()
+    assert "--models is empty" in nextcell("train", log, "--models", "", fails=True)
+
+
 def test_a_replay_can_start_with_no_model_and_retrain(nextcell, log):
     nextcell("replay", log, "--models", "none", "--out", "out", "--retrain-every", "2h")
     assert {message["model"] for message in lines("out/predictions.jsonl")} == {"v0001"}
@@ -123,6 +122,9 @@ def test_a_replay_can_start_with_no_model_and_retrain(nextcell, log):
         ("train log.csv --models m --timezone Mars", '--timezone "Mars" is unknown'),
         ("train log.csv --models m --encoding hex", '--encoding "hex" is unknown'),
         ("train log.csv --models m --device cuda", "needs a GPU"),
+        ("train log.csv --models m --objective sat-em", "ranker has no --objective but ce"),
+        ("train log.csv --models m --backbone uetann --objective sat-em", "objective of uetann is ce or bce"),
+        ("train log.csv --models m --neighbours absent.csv", "cannot read absent.csv"),
         ("replay log.csv --models m --out out", "m has no current model"),
         ("replay log.csv --models registry --out tiny.csv", "tiny.csv: File exists"),
         ("replay log.csv --models registry --out out --retention 30", '--retention "30" is not a span'),

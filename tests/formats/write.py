@@ -13,7 +13,7 @@ import orjson
 from nextcell.events.state import State
 from nextcell.models.backbones import ranker
 from nextcell.models.registry import Registry
-from nextcell.models.selectors import history
+from nextcell.models.selectors import history, stacking
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 from tests.samples import city, messages_of, quick_model, rows_of, run
@@ -22,13 +22,14 @@ if __name__ == "__main__":
     folder = Path(__file__).with_name(sys.argv[1])
     folder.mkdir()
     # So that a small model has every optional part.
-    ranker._EMBED_FROM_EXAMPLES, history._STANDARD_ERRORS = 0, -100
+    ranker._EMBED_FROM_EXAMPLES, stacking._STANDARD_ERRORS = 0, -100
+    history._FEWEST_FOR_THE_NETWORK = 0
     town = {"devices": 30, "cells": 9}
     for seed in range(100):
         model = quick_model(
             city(**town, duration="8h"), seed=seed, set=("steps=60", "hidden=8", "embedding=2")
         )
-        if model.predictor.selector.correction:
+        if model.predictor.selector.tables.keys() == {"line", "embedded"}:
             break
     registry = Registry(str(folder / "registry"))
     registry.promote(registry.publish(model, "a sample").version)

@@ -2,9 +2,9 @@ import pytest
 
 from nextcell.events.batch import EventBatch
 from nextcell.events.settings import SECOND
+from nextcell.models.recipe import Recipe
 from nextcell.models.retraining import challenge, recent_events
 from nextcell.models.settings import RetrainSettings, TrainSettings
-from nextcell.models.training import Recipe
 from tests.samples import QUICK, batch, city, rows_of
 
 RECIPE = Recipe(TrainSettings(set=QUICK))

@@ -8,9 +8,9 @@ from nextcell.events.keys import keys_of
 from nextcell.events.settings import FOREVER, SECOND
 from nextcell.events.windows import advance
 from nextcell.models.examples import Examples, split
+from nextcell.models.recipe import Recipe
 from nextcell.models.saved import WEIGHTS, to_files
 from nextcell.models.settings import TrainSettings
-from nextcell.models.training import Recipe
 from tests.samples import batch, city, decide, quick_model, rows_of
 
 
@@ -81,11 +81,11 @@ def test_a_model_knows_its_training_data_from_another_log_of_the_same_hours(past
 )
 def test_a_wrong_setting_is_named(settings, message):
     with pytest.raises(NextcellError, match=message):
-        Recipe(TrainSettings(**settings))
+        Recipe(TrainSettings(**settings)).check()
 
 
 def test_a_resumed_recipe_is_the_models_own_but_for_what_was_chosen(model):
-    resumed = Recipe(TrainSettings(target_error=0.1, seed=5)).resuming(model.manifest, {"target_error"})
+    resumed = Recipe(TrainSettings(target_error=0.1, seed=5)).resuming(model, {"target_error"})
     assert resumed.settings == TrainSettings(target_error=0.1, set=("steps=200",))
-    other = Recipe(TrainSettings(backbone="markov")).resuming(model.manifest, {"backbone"})
+    other = Recipe(TrainSettings(backbone="markov")).resuming(model, {"backbone"})
     assert other.settings == TrainSettings(backbone="markov")

@@ -3,8 +3,8 @@ import pytest
 from nextcell import jobs
 from nextcell.events.logs import Log
 from nextcell.events.settings import parse_duration
+from nextcell.models.recipe import Recipe
 from nextcell.models.settings import RetrainSettings, TrainSettings
-from nextcell.models.training import Recipe
 from nextcell.stream.engine import Engine
 from nextcell.stream.replay import Retraining
 from nextcell.stream.settings import EngineSettings

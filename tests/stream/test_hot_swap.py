@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,13 @@ def test_a_worker_does_not_start_when_the_only_version_is_damaged(tmp_path, mark
     add_truncated(registry := Registry(str(tmp_path)), markov)
     with pytest.raises(NextcellError, match="does not match its checksum"):
         watcher_of(registry)
+
+
+def test_a_registry_made_anew_is_followed_though_it_reuses_the_number(registry, markov):
+    watcher, engine, refusals = watcher_of(registry)
+    shutil.rmtree(registry.location)
+    watcher.poll()
+    assert (engine.model.manifest.settings["backbone"], refusals()) == ("ranker", 1)
+    registry.promote(registry.publish(markov, "").version)
+    watcher.poll()
+    assert (engine.model.manifest.settings["backbone"], engine.model.version) == ("markov", 1)

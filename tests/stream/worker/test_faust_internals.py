@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from importlib.metadata import version
 
+import faust
 from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.fetcher import Fetcher
 from aiokafka.consumer.subscription_state import SubscriptionState
@@ -24,6 +25,7 @@ def test_what_we_override_or_call_in_faust_exists():
         assert callable(getattr(driver.Consumer, name))
     assert "self._active_partitions" in inspect.getsource(driver.Consumer._reset_state)
     assert callable(driver.AIOKafkaConsumerThread._ensure_consumer)
+    assert callable(faust.App._create_directories)
     assert list(inspect.signature(driver.AIOKafkaConsumerThread._commit).parameters) == ["self", "offsets"]
 
 
@@ -38,6 +40,7 @@ def test_what_we_reach_for_in_aiokafka_exists(brokers):
             assert {"_fetch_max_wait_ms", "_isolation_level"} <= vars(consumer._fetcher).keys()
             assert consumer._coordinator.generation == -1
             assert callable(consumer._coordinator.check_errors)
+            assert callable(consumer._coordinator.fetch_committed_offsets)
             assert isinstance(consumer._subscription, SubscriptionState)
 
     asyncio.run(inspect_consumer())

@@ -3,14 +3,19 @@
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from aiokafka.admin import NewPartitions
 
 from nextcell.events.state import State
+from nextcell.producers.publisher import publish
+from nextcell.producers.settings import PaceSettings
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
-from tests.cluster import wait_for
+from tests import broker
+from tests.cluster import Cluster, wait_for
 from tests.samples import assert_same_decisions, decide, run
 
 
@@ -109,6 +114,67 @@ def test_after_the_input_topic_is_made_anew_no_event_is_skipped(cluster, serve, 
     assert_same_decisions(
         {m["id"]: m for m in cluster.messages()}, decide(events, model, fixed_threshold=True)
     )
+
+
+def test_a_topic_made_anew_under_a_running_worker_loses_no_event(cluster, serve, events):
+    worker = serve()
+    cluster.publish(events[:1000])
+    cluster.drain()
+    worker.process.send_signal(signal.SIGSTOP)  # so that it never sees the new topic short of its offsets
+    cluster.admin(lambda admin: admin.delete_topics([cluster.kafka.handovers]))
+    wait_for(lambda: cluster.kafka.handovers not in cluster.topics() and cluster.committed() == 0)
+    cluster.publish(events[1000:])
+    worker.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: worker.process.poll() is not None or cluster.committed() == len(events) - 1000)
+    serve()
+    cluster.drain()
+    answered = {(m["ue_id"], m["timestamp"]) for m in cluster.messages()}
+    # An event that comes late, in the cell where its device has been meanwhile, is a repeat.
+    expected = {(m["ue_id"], m["timestamp"]) for m in decide(events, None).values()}
+    assert len(expected - answered) < 0.02 * len(expected)
+    assert cluster.committed() == len(events) - 1000
+
+
+def test_added_partitions_stop_the_worker(cluster, serve):
+    worker = serve().ready()
+    cluster.admin(lambda admin: admin.create_partitions({cluster.kafka.handovers: NewPartitions(6)}))
+    assert worker.process.wait(60) == 1
+    assert "has 6 partitions" in worker.log.splitlines()[-1]
+
+
+def test_another_input_topic_under_the_same_prefix_is_not_skipped(cluster, registry, events):
+    other = replace(cluster.kafka, handovers_topic=f"{cluster.kafka.prefix}.other")
+    for kafka, part in (
+        (cluster.kafka, events[:500]),
+        (other, events[500:5000]),
+        (cluster.kafka, events[5000:]),
+    ):
+        worker = cluster.serve(registry.location, "--handovers-topic", kafka.handovers)
+        publish([part], kafka, PaceSettings(), bool)
+        worker.until(lambda worker=worker, part=part: worker.inputs == len(part))
+        worker.stop()
+
+
+def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, events, model, tmp_path):
+    if problem := broker.obstacle():
+        pytest.skip(problem)
+    with broker.running() as own:
+        cluster = Cluster(own.address, tmp_path)
+        worker = cluster.serve(registry.location, "--fixed-threshold")
+        try:
+            cluster.publish(events[:5000])
+            worker.until(lambda: worker.inputs > 0)
+            own.kill()
+            own.start()
+            cluster.publish(events[5000:])
+            assert_nothing_lost(cluster, events, model)
+            own.kill()
+            worker.process.terminate()
+            assert worker.process.wait(90) == 1
+        finally:
+            worker.kill()
+    assert "Traceback" not in worker.log
+    assert worker.log.splitlines()[-1].startswith("nextcell: ")
 
 
 def test_after_a_rewind_every_event_is_answered_again(cluster, serve, events):

@@ -87,7 +87,11 @@ def test_a_new_worker_makes_its_topics_reads_every_codec_and_gets_past_broken_re
     assert worker.metric("nextcell_batch_size_bucket", le="64.0") == batches < 500
 
 
-def test_an_idle_device_leaves_the_changelog(cluster, tmp_path, events):
+def test_an_idle_device_leaves_the_changelog_and_nothing_is_written_to_disk(
+    cluster, tmp_path, events, monkeypatch
+):
+    (folder := tmp_path / "working").mkdir()
+    monkeypatch.chdir(folder)
     worker = cluster.serve(tmp_path / "none", "--retention", "1d")
     cluster.publish(batch(("gone", "A", events.time[0] / SECOND - 2 * 86400)))
     cluster.publish(events)
@@ -95,6 +99,7 @@ def test_an_idle_device_leaves_the_changelog(cluster, tmp_path, events):
     worker.stop()
     table = {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
     assert [key for key, value in table.items() if value is None] == [b"gone"]
+    assert not list(folder.iterdir())
 
 
 def test_a_changelog_of_another_size_stops_the_worker(cluster, tmp_path):

@@ -47,7 +47,7 @@ def test_from_an_empty_registry_predictions_come_unattended(cluster, tmp_path):
     worker.until(lambda: worker.metric("nextcell_labels_total", decision="prediction") > 2000, timeout=150)
     assert worker.metric("nextcell_abstentions_total", reason="no_model") > 0
     assert worker.metric("nextcell_live_error") < 0.25
-    assert Registry(str(models)).verdict(1) == "the first model"
+    assert Registry(str(models)).verdict(1) == "there was no model to beat"
     retrainer.stop()
     groups = cluster.admin(lambda admin: admin.list_consumer_groups())
     assert [group[0] for group in groups if cluster.kafka.prefix in group[0]] == [cluster.kafka.prefix]

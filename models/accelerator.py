@@ -1,0 +1,139 @@
+"""Running a model on a GPU: padded batches, CUDA graphs, and half precision where it proves harmless.
+
+All but the graphs also works on a CPU, which is how it is tested where there is no GPU.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nextcell.events.arrays import Floats, Ints
+from nextcell.models.transfer import Bundle
+
+logger = logging.getLogger(__name__)
+
+# From the input tensors to the top cells and their probabilities, with the confidence as a last column.
+Compute = Callable[[Sequence[Tensor]], tuple[Tensor, Tensor]]
+Answer = tuple[Ints, Floats]
+
+SIZES = (16, 128, 1024, 4096, 16384)
+TRIAL_ROWS = 20_000
+MOST_CHANGED = 0.001
+_THRESHOLDS = np.linspace(0, 1, 201)
+
+
+class Lane:
+    """One batch size at one precision, with buffers that stay where they are, as a graph needs."""
+
+    def __init__(
+        self, compute: Compute, sample: Sequence[NDArray[Any]], rows: int, device: torch.device, half: bool
+    ) -> None:
+        self._compute, self._device, self._half = compute, device, half
+        self._inputs = Bundle(sample, rows, device)
+        self._inputs.send([array[np.arange(rows) % len(array)] for array in sample])  # valid padding
+        self._output = self._run()
+        self._result = torch.empty(self._output.shape, dtype=torch.int64, pin_memory=device.type == "cuda")
+        self._graph = self._capture() if device.type == "cuda" else None
+        self._wait()
+
+    @property
+    def captured(self) -> bool:
+        return self._graph is not None
+
+    def __call__(self, arrays: Sequence[NDArray[Any]]) -> Answer:
+        self._inputs.send(arrays)
+        if self._graph is None:
+            self._output = self._run()
+        else:
+            self._graph.replay()
+        self._result.copy_(self._output, non_blocking=True)
+        self._wait()
+        result = self._result.numpy()[: len(arrays[0])]
+        cells = result.shape[1] // 2
+        return result[:, :cells].copy(), result[:, cells:].copy().view(np.float64)
+
+    def _run(self) -> Tensor:
+        half = torch.float16 if self._device.type == "cuda" else torch.bfloat16
+        with torch.autocast(self._device.type, half, enabled=self._half, cache_enabled=False):
+            cells, probabilities = self._compute(self._inputs.tensors)
+        return torch.cat([cells, probabilities.double().view(torch.int64)], 1)  # so that one copy brings both
+
+    def _capture(self) -> "torch.cuda.CUDAGraph | None":
+        """A user's own part may do what a graph cannot hold, such as reading a value back."""
+        side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        side.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(side):
+                for _ in range(3):
+                    self._run()
+            torch.cuda.current_stream().wait_stream(side)
+            graph = torch.cuda.CUDAGraph()
+            # Another thread may be serving the previous model meanwhile.
+            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                self._output = self._run()
+        except RuntimeError as error:
+            logger.warning("running without a CUDA graph: %s", str(error).splitlines()[0])
+            return None
+        return graph
+
+    def _wait(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+
+
+class Accelerator:
+    """The first rows are run at both precisions and answered at full. The comparison settles the rest."""
+
+    def __init__(self, compute: Compute, device: torch.device, most_rows: int, try_half: bool) -> None:
+        self._compute, self._device = compute, device
+        self.sizes = [size for size in SIZES if size <= max(most_rows, SIZES[0])]
+        self.lanes: dict[tuple[int, bool], Lane] = {}
+        self.half: bool | None = None if try_half else False  # None during the trial
+        self._trial: list[tuple[Answer, Answer]] = []
+
+    def warm_up(self, sample: Sequence[NDArray[Any]]) -> None:
+        for size in self.sizes:
+            for half in {False, self.half is None}:
+                self._lane(sample, size, half)
+
+    def __call__(self, arrays: Sequence[NDArray[Any]]) -> Answer:
+        size = next(size for size in self.sizes if size >= len(arrays[0]))
+        answer = self._lane(arrays, size, bool(self.half))(arrays)
+        if self.half and not np.isfinite(answer[1]).all():  # an overflow that the trial did not meet
+            self.half = False
+            return self(arrays)
+        if self.half is None:
+            self._trial.append((answer, self._lane(arrays, size, True)(arrays)))
+            if sum(len(full[0]) for full, _ in self._trial) >= TRIAL_ROWS:
+                self._conclude_trial()
+        return answer
+
+    def _lane(self, sample: Sequence[NDArray[Any]], size: int, half: bool) -> Lane:
+        if (size, half) not in self.lanes:
+            self.lanes[size, half] = Lane(self._compute, sample, size, self._device, half)
+        return self.lanes[size, half]
+
+    def _conclude_trial(self) -> None:
+        full, half = (
+            (np.concatenate([a[0][:, 0] for a in answers]), np.concatenate([a[1][:, -1] for a in answers]))
+            for answers in zip(*self._trial, strict=True)
+        )
+        changed = changed_decisions(full, half)
+        self.half, self._trial = changed < MOST_CHANGED, []
+        self.lanes = {key: lane for key, lane in self.lanes.items() if not key[1] or self.half}
+        logger.info(
+            "half precision changes %.3f%% of decisions: %s", 100 * changed, "on" if self.half else "off"
+        )
+
+
+def changed_decisions(first: tuple[Ints, Floats], second: tuple[Ints, Floats]) -> float:
+    """Of two runs' guesses and confidences: the share of decisions that differ, at the worst threshold."""
+    same = (first[0] == second[0]) & np.isfinite(second[1])
+    low, high = np.sort(np.minimum(first[1], second[1])[same]), np.sort(np.maximum(first[1], second[1])[same])
+    flipped = np.searchsorted(low, _THRESHOLDS) - np.searchsorted(high, _THRESHOLDS)
+    return float(((~same).sum() + flipped.max()) / len(same))

@@ -1,0 +1,62 @@
+"""What the backbones that read a sequence of cells share: padded windows, and their training loop."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nextcell.events.arrays import Flags, Ints
+from nextcell.events.windows import Windows
+from nextcell.models.descent import Schedule, descend
+from nextcell.models.examples import Examples, Progress
+from nextcell.models.metrics import aurc
+from nextcell.models.parts import Backbone, Ranking
+from nextcell.models.transfer import on_device
+
+PADDING, UNKNOWN, FIRST_CELL = range(3)  # rows of a cell embedding
+_MOST_HELD_OUT = 5000
+
+
+def place_among(keys: Ints, wanted: Ints) -> Ints:
+    """In the sorted `keys`, or -1."""
+    if len(keys) == 0:
+        return np.full(wanted.shape, -1)
+    place = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[place] == wanted, place, -1)
+
+
+def last_arrivals(windows: Windows, length: int) -> tuple[Ints, Flags]:
+    """Places in the flat arrays, padded on the left, and which of them are real.  # [batch, length]"""
+    places = windows.end[:, None] - np.arange(length, 0, -1)
+    return np.maximum(places, windows.start[:, None]), places >= windows.start[:, None]
+
+
+def embedding_rows(known: Ints, cells: Ints, real: Flags) -> Ints:
+    return np.where(real, place_among(known, cells) + FIRST_CELL, PADDING)  # -1 becomes UNKNOWN
+
+
+def epochs_of(count: int, batch: int) -> Iterator[Ints]:
+    """Rows for batch after batch, without end. Each row comes once per epoch."""
+    while True:
+        order = torch.randperm(count).numpy()
+        yield from np.array_split(order, max(count // batch, 1))
+
+
+def train_sequence_model(
+    backbone: Backbone, losses: Iterator[Tensor], tuning: Examples, schedule: Schedule, progress: Progress
+) -> None:
+    """Stops on held-out AURC. Log loss turns upward long before the guesses stop improving."""
+    tuning = tuning[:: -(-len(tuning) // _MOST_HELD_OUT)]
+    device = next(backbone.parameters()).device
+    chunks = [
+        on_device(backbone.prepare(windows), device) for windows in tuning.windows.split(backbone.chunk)
+    ]
+
+    def held_out() -> float:
+        rankings = (Ranking.of(backbone(*chunk)) for chunk in chunks)
+        tops = [(ranking.top_probabilities[:, 0], ranking.guess) for ranking in rankings]
+        confidence, guess = (torch.cat(column).cpu().numpy() for column in zip(*tops, strict=True))
+        return aurc(confidence, guess == tuning.next_cell)
+
+    descend(backbone, losses, held_out, schedule, lambda step: progress("Training", step, schedule.steps))

@@ -1,0 +1,250 @@
+"""UETANN (Feng et al. 2025): attention over a device's arrivals and the intervals between them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nextcell.events.arrays import Ints
+from nextcell.events.device_record import WINDOW
+from nextcell.events.keys import NO_CELL
+from nextcell.events.settings import SECOND, require, setting
+from nextcell.events.windows import Windows
+from nextcell.models.backbones.adjacency import adjacency
+from nextcell.models.backbones.sequences import (
+    FIRST_CELL,
+    PADDING,
+    embedding_rows,
+    epochs_of,
+    last_arrivals,
+    place_among,
+    train_sequence_model,
+)
+from nextcell.models.descent import Schedule
+from nextcell.models.examples import Examples, Progress, TrainingData
+from nextcell.models.parts import IMPOSSIBLE, Arrays, Backbone, Scores, Tables
+from nextcell.models.transfer import on_device
+
+BUCKETS = 24
+_BUCKETS_PER_LOG_SECOND = 1.5  # fixed, so that a window's encoding never depends on later events
+_BATCH = 128
+_SHORT_BATCH, _SHORT_LENGTH = 512, 5
+_FEWEST_STEPS = 200
+_SHORTEST_TRAJECTORY = 5
+_MOST_DEVICES = 100_000
+_UNKNOWN_DEVICE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class UetannConfig:
+    objective: str = setting("ce", "ce: softmax over the neighbours; or bce: the paper's, with one negative.")
+    length: int = setting(60, "Arrivals that it reads.")
+    hidden: int = setting(60, "Width of embeddings and states.")
+    blocks: int = setting(2, "Attention blocks.")
+    candidates: int = setting(24, "Neighbours of the current cell that it scores. The paper has 6.")
+    dropout: float = setting(0.0, "Dropout on embeddings and in each block.")
+    l2: float = setting(1e-6, "Weight of the squared embeddings under bce.")
+    device_embedding: bool = setting(True, "Add an embedding of the device to each cell.")
+    sliding_windows: bool = setting(True, "Train on a window at each arrival, not only on disjoint ones.")
+    random_negatives: bool = setting(
+        False, "Under bce, draw the negative from all cells, not the neighbours."
+    )
+    query_matrix: bool = setting(False, "Project the queries, as ordinary attention does.")
+    short_steps: int = setting(3, "Cheap steps on windows cut to 5 arrivals, after each step on whole ones.")
+    epochs: int = setting(8, "Most passes over the examples.")
+    steps: int = setting(6000, "Most training steps.")
+    learning_rate: float = setting(0.005, "Peak learning rate.")
+
+    def __post_init__(self) -> None:
+        require(self.objective in ("ce", "bce"), "the objective of uetann is ce or bce")
+        require(
+            self.objective == "bce" or not self.random_negatives, "random_negatives needs --objective bce"
+        )
+        require(1 <= self.length <= WINDOW, f"length must be 1 to {WINDOW}")
+        require(
+            0 < self.hidden <= 1024 and 0 < self.blocks <= 16, "hidden must be 1 to 1024, and blocks 1 to 16"
+        )
+        require(0 <= self.short_steps <= 100, "short_steps must be 0 to 100")
+        require(2 <= self.candidates <= 1024, "candidates must be 2 to 1024")
+        require(0 <= self.dropout < 1 and 0 <= self.l2 < 1, "dropout and l2 lie in 0 to 1")
+        require(min(self.steps, self.epochs) > 0, "steps and epochs must be positive")
+        require(0 < self.learning_rate <= 1, "learning_rate must lie in 0 to 1")
+
+
+def interval_buckets(ages: Tensor) -> Tensor:
+    """[batch, n] seconds to [batch, n, n] buckets."""
+    apart = (ages[:, :, None] - ages[:, None]).abs_().log1p_()
+    return apart.mul_(_BUCKETS_PER_LOG_SECOND).clamp_(max=BUCKETS - 1).long()
+
+
+class Attention(nn.Module):
+    """Position and interval embeddings are added to keys and values. There is no causal mask."""
+
+    def __init__(self, config: UetannConfig) -> None:
+        super().__init__()
+        width = config.hidden
+        self.query = nn.Linear(width, width) if config.query_matrix else nn.Identity()
+        self.key, self.value = nn.Linear(width, width), nn.Linear(width, width)
+        self.position_key, self.position_value, self.interval_key, self.interval_value = (
+            nn.Parameter(0.05 * torch.randn(rows, width)) for rows in (config.length,) * 2 + (BUCKETS,) * 2
+        )
+
+    def forward(
+        self, asking: Tensor, states: Tensor, buckets: Tensor, barred: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The intervals' [batch, n, n, width] tensor is never built: it has only BUCKETS distinct rows."""
+        length = states.shape[1]
+        query = self.query(asking) * states.shape[2] ** -0.5  # [batch, asking, width]
+        keys = self.key(states) + self.position_key[-length:]
+        by_interval = (query @ self.interval_key.T).gather(2, buckets).add_(barred)  # [batch, asking, n]
+        weights = torch.baddbmm(by_interval, query, keys.mT).softmax(2)
+        per_bucket = weights.new_zeros(*weights.shape[:2], BUCKETS).scatter_add_(2, buckets, weights)
+        values = self.value(states) + self.position_value[-length:]
+        return weights @ values + per_bucket @ self.interval_value, weights
+
+
+class Block(nn.Module):
+    def __init__(self, config: UetannConfig) -> None:
+        super().__init__()
+        width = config.hidden
+        self.norm, self.attention = nn.LayerNorm(width), Attention(config)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, width)
+        )
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(
+        self, states: Tensor, buckets: Tensor, barred: Tensor, asking: slice
+    ) -> tuple[Tensor, Tensor]:
+        normed = self.norm(states)
+        attended, weights = self.attention(normed[:, asking], normed, buckets[:, asking], barred)
+        states = states[:, asking] + self.dropout(attended)
+        return states + self.dropout(self.feed_forward(states)), weights
+
+
+class Uetann(Backbone):
+    Config = UetannConfig
+    uses_neighbours = True
+
+    def __init__(self, config: UetannConfig, tables: Tables, timezone: str) -> None:
+        super().__init__(config, tables, timezone)
+        self.cell = nn.Embedding(FIRST_CELL + len(tables["cells"]), config.hidden)
+        self.owner = nn.Embedding(1 + len(tables["devices"]), config.hidden)  # row 0: an unknown device
+        self.dropout = nn.Dropout(config.dropout)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.blocks))
+        nn.init.normal_(self.cell.weight, std=0.1)
+        nn.init.zeros_(self.owner.weight)
+
+    @property
+    def chunk(self) -> int:
+        return 64
+
+    def prepare(self, windows: Windows, candidates: Ints | None = None) -> Arrays:
+        cells = self.tables["cells"]
+        places, real = last_arrivals(windows, self.config.length)
+        ages = ((windows.arrived_at[:, None] - windows.times[places]) / SECOND).astype(np.float32)
+        if candidates is None:
+            candidates = self._neighbours(windows)
+        return (
+            embedding_rows(cells, windows.cells[places], real),
+            ages,
+            place_among(self.tables["devices"], windows.device) + 1,
+            candidates,
+            embedding_rows(cells, candidates, candidates != NO_CELL),
+        )
+
+    def encode(self, rows: Tensor, ages: Tensor, owner: Tensor) -> tuple[Tensor, Tensor]:
+        """The newest arrival's state, and its attention to each position in the last block."""
+        states = self.dropout(self.cell(rows) + self.owner(owner)[:, None])  # [batch, n, width]
+        buckets, barred = interval_buckets(ages), (rows == PADDING)[:, None] * IMPOSSIBLE
+        for block in self.blocks:
+            asking = slice(-1, None) if block is self.blocks[-1] else slice(None)
+            states, weights = block(states, buckets, barred, asking)
+        return states[:, 0], weights[:, 0]
+
+    def forward(self, rows: Tensor, ages: Tensor, owner: Tensor, cells: Tensor, cell_rows: Tensor) -> Scores:
+        state, _ = self.encode(rows, ages, owner)
+        logits = (self.cell(cell_rows) * state[:, None]).sum(2)  # [batch, candidates]
+        return Scores(logits.masked_fill(cells == NO_CELL, IMPOSSIBLE), cells)
+
+    @classmethod
+    def fit(cls, config: UetannConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:
+        cells, neighbours = adjacency(data, config.candidates)
+        devices, owner, moves = np.unique(
+            data.fitting.windows.device, return_inverse=True, return_counts=True
+        )
+        long_enough = moves + 1 >= _SHORTEST_TRAJECTORY
+        busiest = np.argsort(-moves, kind="stable")[
+            : min(long_enough.sum(), _MOST_DEVICES) * config.device_embedding
+        ]
+        tables: Tables = {
+            "cells": cells,
+            "neighbours": neighbours.astype(np.int32),
+            "devices": devices[np.sort(busiest)],
+        }
+        uetann = cls(config, tables, data.timezone).to(device)
+
+        usable = long_enough[owner]
+        if not config.sliding_windows:  # counted back from each device's last move
+            order = np.argsort(owner, kind="stable")
+            usable[order] &= (np.cumsum(moves)[owner[order]] - 1 - np.arange(len(owner))) % config.length == 0
+        examples = data.fitting[usable]
+        if config.objective == "ce":  # a softmax can learn only from an answer that is among its columns
+            pieces = (examples[start : start + 2**16] for start in range(0, len(examples), 2**16))
+            among = [(uetann._neighbours(p.windows) == p.next_cell[:, None]).any(1) for p in pieces]
+            examples = examples[np.concatenate([np.empty(0, bool), *among])]
+        require(len(examples) > 0, f"uetann needs devices with at least {_SHORTEST_TRAJECTORY} arrivals")
+        steps = min(config.steps, max(_FEWEST_STEPS, config.epochs * data.fitting_count // _BATCH))
+        schedule = Schedule(
+            steps, config.learning_rate, weight_decay=0.05 * (config.objective == "ce"), checks=20
+        )
+        train_sequence_model(uetann, uetann._losses(examples, device), data.tuning, schedule, progress)
+        return uetann
+
+    def _neighbours(self, windows: Windows) -> Ints:
+        here = place_among(self.tables["cells"], windows.current_cell)
+        places = self.tables["neighbours"][here]
+        return np.where((places >= 0) & (here >= 0)[:, None], self.tables["cells"][places], NO_CELL)
+
+    def _losses(self, examples: Examples, device: torch.device) -> Iterator[Tensor]:
+        whole, cut = epochs_of(len(examples), _BATCH), epochs_of(len(examples), _SHORT_BATCH)
+        for step in count():
+            # Attention costs the square of the length, and most of what cells mean shows in a few arrivals.
+            short = step % (1 + self.config.short_steps) > 0
+            batch, recent = (
+                examples[next(cut if short else whole)],
+                slice(-_SHORT_LENGTH if short else None, None),
+            )
+            candidates = (
+                self.with_a_negative(batch)
+                if self.config.objective == "bce"
+                else self._neighbours(batch.windows)
+            )
+            label = (candidates == batch.next_cell[:, None]).argmax(1)
+            rows, ages, owner, *scored, answer = on_device(
+                [*self.prepare(batch.windows, candidates), label], device
+            )
+            owner = owner * (torch.rand(len(owner), device=device) >= _UNKNOWN_DEVICE_SHARE)
+            logits = self(rows[:, recent], ages[:, recent], owner, *scored).logits
+            if self.config.objective == "ce":
+                yield functional.cross_entropy(logits, answer)
+            else:
+                size = self.cell.weight.square().sum() + self.owner.weight.square().sum()
+                fit = functional.logsigmoid(logits[:, 0]) + functional.logsigmoid(-logits[:, 1])
+                yield self.config.l2 * size - fit.mean()
+
+    def with_a_negative(self, batch: Examples) -> Ints:
+        """The next cell and one negative. A cell with no other neighbour gets a random one."""
+        cells = self.tables["cells"]
+        negative = cells[torch.randint(len(cells), (len(batch),)).numpy()]
+        if not self.config.random_negatives:
+            near = self._neighbours(batch.windows)
+            other = (near != NO_CELL) & (near != batch.next_cell[:, None])
+            drawn = (other * (1 + torch.rand(near.shape).numpy())).argmax(1)
+            negative = np.where(other.any(1), near[np.arange(len(near)), drawn], negative)
+        return np.stack([batch.next_cell, np.where(negative == batch.next_cell, NO_CELL, negative)], 1)

@@ -1,0 +1,80 @@
+"""From the name of a backbone or a selector, and NAME=VALUE settings, to its class and config."""
+
+import pkgutil
+from collections.abc import Collection, Iterable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from nextcell.events.errors import NextcellError
+from nextcell.events.settings import require
+from nextcell.models.backbones import BACKBONES
+from nextcell.models.parts import Backbone, Part, Selector
+from nextcell.models.selectors import SELECTORS
+
+P = TypeVar("P", bound=Part)
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def backbone_named(name: str) -> type[Backbone]:
+    return _named(name, BACKBONES, Backbone, "--backbone")  # type: ignore[type-abstract]
+
+
+def selector_named(name: str) -> type[Selector]:
+    return _named(name, SELECTORS, Selector, "--selector")  # type: ignore[type-abstract]
+
+
+def check_trusted(role: str, name: str, trusted: Collection[str]) -> None:
+    """Importing runs code, so a name found in a saved model is never enough."""
+    require(
+        ":" not in name or name in trusted,
+        f"its {role} is the outside code {name}; if you trust that, pass --{role} {name}",
+    )
+
+
+def mismatch(backbone: type[Backbone], selector: type[Selector]) -> str | None:
+    if selector.needs_all_cells and not backbone.scores_all_cells:
+        return "the selector reads one logit for every cell, and the backbone scores only a few candidates"
+    return None
+
+
+def configure(parts: Collection[type[Part]], assignments: Iterable[str]) -> list[Any]:
+    """A config for each part. A setting goes to every part that has it, and at least one must."""
+    defaults = {field.name: field.default for part in parts for field in fields(part.Config)}
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        name, _, text = (piece.strip() for piece in assignment.partition("="))
+        require(
+            name in defaults, f'the setting "{name}" is unknown; there are: {", ".join(defaults) or "none"}'
+        )
+        kind: Any = type(defaults[name])
+        try:
+            values[name] = _FLAGS[text.lower()] if kind is bool else kind(text)
+        except (KeyError, ValueError):
+            raise NextcellError(
+                f'the setting {name} needs a value like {defaults[name]}, not "{text}"'
+            ) from None
+    return [
+        part.Config(**{f.name: values[f.name] for f in fields(part.Config) if f.name in values})
+        for part in parts
+    ]
+
+
+def _named(name: str, built_in: dict[str, type[P]], base: type[P], option: str) -> type[P]:
+    if ":" not in name:
+        require(
+            name in built_in,
+            f'{option} "{name}" is unknown; there are: {", ".join(built_in)}, or package:Class',
+        )
+        return built_in[name]
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise NextcellError(
+            f"cannot import {option} {name}: {error}; is it installed or on PYTHONPATH?"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise NextcellError(f"{option} {name} must be a subclass of nextcell.models.parts.{base.__name__}")
+    missing = ", ".join(sorted(found.__abstractmethods__))
+    require(not missing, f"{option} {name} lacks the methods {missing}")
+    return found

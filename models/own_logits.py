@@ -1,0 +1,123 @@
+"""A selector and a certified threshold for any classifier, from its logits and the true labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from nextcell.events.arrays import Flags, Floats, Ints
+from nextcell.events.device_record import WINDOW
+from nextcell.events.keys import keys_of
+from nextcell.events.settings import require
+from nextcell.events.windows import Windows
+from nextcell.models.catalogue import configure, selector_named
+from nextcell.models.certify import Certificate, certify
+from nextcell.models.fitting import Ranked, fit_selectors, seeded
+from nextcell.models.parts import IMPOSSIBLE, Ranking, Scores, Selector
+from nextcell.models.settings import check_target_error
+
+_CHUNK = 1024
+_FEWEST_ROWS = 20
+
+Pasts = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Gate:
+    selector: Selector
+    certificate: Certificate
+    classes: int
+
+    def confidence(self, logits: ArrayLike, pasts: Pasts | None = None) -> Floats:
+        """For each row, the probability that its largest logit is the right class."""
+        scores = _checked(logits)
+        require(scores.shape[1] == self.classes, f"logits need {self.classes} columns, as in fitting")
+        return _confidence(
+            self.selector, _ranked(scores, np.zeros(len(scores), np.int64), pasts, self.selector)
+        )
+
+    def accepts(self, logits: ArrayLike, pasts: Pasts | None = None) -> Flags:
+        """All false if nothing could be certified; `certificate.obstacle` then says why."""
+        return self.confidence(logits, pasts) >= (self.certificate.threshold or np.inf)
+
+
+def fit_selector(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    selector: str = "metamodel",
+    target_error: float = 0.2,
+    *,
+    devices: ArrayLike | None = None,
+    pasts: Pasts | None = None,
+    settings: Sequence[str] = (),
+    seed: int = 0,
+) -> Gate:
+    """Fit the selector on the first half of the rows, and certify a threshold on the second.
+
+    Give rows that the classifier was not trained on, oldest first. `labels` are column numbers, or -1 for
+    a class that it lacks. Rows that share one of `devices` count as correlated; by default none do. The
+    `history` selector also needs `pasts`: for each row, the classes visited so far, the current one last.
+    """
+    check_target_error(target_error)
+    scores, truth = _checked(logits), np.asarray(labels)
+    owners = np.arange(len(scores)) if devices is None else np.asarray(devices)
+    require(truth.shape == owners.shape == (len(scores),), "labels and devices need one entry for each row")
+    require(len(scores) >= _FEWEST_ROWS, f"there are {len(scores)} rows, and fitting needs {_FEWEST_ROWS}")
+    require(
+        truth.dtype.kind in "iu" and -1 <= truth.min() <= truth.max() < scores.shape[1],
+        f"labels must be whole numbers from -1 to {scores.shape[1] - 1}",
+    )
+    kind, half = selector_named(selector), len(scores) // 2
+    with seeded(seed, torch.device("cpu")):
+        blank = kind(configure([kind], settings)[0], {"cells": np.sort(_keys(scores.shape[1]))}, "UTC")
+    require(pasts is None or len(pasts) == len(scores), "pasts need one entry for each row")
+    first, second = (
+        (scores[r], truth[r], None if pasts is None else pasts[r]) for r in (slice(half), slice(half, None))
+    )
+    (fitted,) = fit_selectors([blank], _ranked(*first, blank), seed)
+    confidence = _confidence(fitted, _ranked(*second, fitted))
+    right = scores[half:].argmax(1) == truth[half:]
+    return Gate(fitted, certify(confidence, right, owners[half:], target_error), scores.shape[1])
+
+
+def _checked(logits: ArrayLike) -> Floats:
+    scores = np.maximum(np.asarray(logits, np.float32), IMPOSSIBLE)
+    require(
+        scores.ndim == 2 and scores.shape[1] >= 2, "logits must be a table of rows by two or more classes"
+    )
+    require(bool(np.isfinite(scores).all()), "logits must not hold NaN or infinity")
+    return scores
+
+
+def _keys(classes: int) -> Ints:
+    return keys_of([str(number) for number in range(classes)])
+
+
+def _ranked(logits: Floats, labels: Ints, pasts: Pasts | None, selector: Selector) -> Iterator[Ranked]:
+    require(
+        pasts is not None or not selector.needs_windows, "this selector reads each row's past; pass pasts"
+    )
+    keys = _keys(logits.shape[1] + 1)  # the last, which -1 picks, is in no column
+    recent = [past[-WINDOW:] for past in pasts] if pasts is not None else [[-1]] * len(logits)
+    lengths = np.array(list(map(len, recent)), np.int64)
+    require(len(lengths) == len(logits) and bool(lengths.all()), "pasts need a non-empty entry for each row")
+    visited = np.array([number for past in recent for number in past], np.int64)
+    require(
+        bool(((visited >= -1) & (visited < logits.shape[1])).all()), "pasts must hold column numbers, or -1"
+    )
+    end = np.cumsum(lengths)
+    windows = Windows(keys[visited], np.zeros_like(visited), np.zeros_like(end), end - lengths, end)
+    for start in range(0, len(logits), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        scores = Scores(
+            torch.from_numpy(logits[rows]), torch.from_numpy(keys[:-1]).expand(len(logits[rows]), -1)
+        )
+        yield Ranked(Ranking.of(scores), windows[rows], keys[labels[rows]])
+
+
+@torch.no_grad()
+def _confidence(selector: Selector, chunks: Iterator[Ranked]) -> Floats:
+    logits = [selector(*chunk.features(selector)) for chunk in chunks]
+    return torch.cat([torch.empty(0), *logits]).double().sigmoid().numpy()

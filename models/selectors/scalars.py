@@ -1,0 +1,122 @@
+"""Selectors that are one formula of the logits z or of p = softmax(z). Larger is more confident.
+
+With a backbone that scores candidates, each is taken over the real candidates.
+"""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nextcell.models.metrics import aurc
+from nextcell.models.parts import IMPOSSIBLE, Features, Ranking, Selector, Tables
+from nextcell.models.selectors.calibration import Platt, RisingCurve
+
+_LEAST_PROBABILITY = 1e-6
+
+
+def top_logit(ranking: Ranking) -> Tensor:
+    return ranking.top_probabilities[:, 0].logit(_LEAST_PROBABILITY)
+
+
+def concentration(ranking: Ranking) -> Tensor:
+    return ranking.probabilities.square().sum(1)
+
+
+class Scalar(Selector):
+    """A formula with a parameter is tried with each of `choices`, and the one with the lowest AURC stays."""
+
+    choices: ClassVar[tuple[float, ...]] = (1.0,)
+    Calibration: ClassVar[type[Platt] | type[RisingCurve]] = RisingCurve
+
+    def __init__(self, config: Any, tables: Tables, timezone: str) -> None:
+        super().__init__(config, tables, timezone)
+        self.calibration = self.Calibration()
+
+    @staticmethod
+    @abstractmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor: ...
+
+    def features(self, ranking: Ranking) -> Features:
+        choices = self.tables["choice"].tolist() if "choice" in self.tables else self.choices
+        return tuple(self.formula(ranking, choice) for choice in choices)
+
+    def fit(self, features: Features, right: Tensor) -> Self:
+        risks = [aurc(score.cpu().numpy(), right.cpu().numpy()) for score in features if len(right)]
+        best = int(np.argmin(risks or [0]))
+        self.tables = {"choice": np.array([self.choices[best]])}
+        self.calibration.fit(features[best], right)
+        return self
+
+    def forward(self, score: Tensor) -> Tensor:
+        return self.calibration.forward(score)
+
+
+class MaxSoftmax(Scalar):
+    Calibration = Platt
+
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        return top_logit(ranking)
+
+
+class NegativeEntropy(Scalar):
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        return (ranking.probabilities * ranking.probabilities.clamp_min(1e-30).log()).sum(1)
+
+
+class Energy(Scalar):
+    choices = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
+
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        return choice * (_real_logits(ranking) / choice).logsumexp(1)
+
+
+class MaxLogit(Scalar):
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        return _real_logits(ranking).amax(1)
+
+
+class LogitMargin(Scalar):
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        # The floor gives a finite margin where there is only one candidate.
+        first, second = ranking.top_probabilities[:, :2].clamp_min(1e-12).log().unbind(1)
+        return first - second
+
+
+class Concentration(Scalar):
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        return concentration(ranking)
+
+
+class LorenzGini(Scalar):
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        rising = ranking.probabilities.sort(1).values
+        columns = rising.shape[1]
+        weights = (2 * torch.arange(1, columns + 1, device=rising.device) - columns - 1) / columns
+        return (rising * weights).sum(1) / rising.sum(1).clamp_min(1e-30)
+
+
+class PNorm(Scalar):
+    choices = (1.0, 2.0, 3.0, 5.0, 7.0, 9.0)
+
+    @staticmethod
+    def formula(ranking: Ranking, choice: float) -> Tensor:
+        real, logits = ranking.scores.real, ranking.scores.logits
+        mean = (logits * real).sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp_min(1)
+        centred = (logits - mean) * real
+        scaled = centred / centred.abs().amax(1, keepdim=True).clamp_min(1e-12)  # or the powers overflow
+        # The floor keeps the powers clear of denormal floats, on which processors are slow.
+        return scaled.amax(1) / scaled.abs().clamp_min(1e-4).pow(choice).sum(1).pow(1 / choice)
+
+
+def _real_logits(ranking: Ranking) -> Tensor:
+    return ranking.scores.logits.masked_fill(~ranking.scores.real, IMPOSSIBLE)

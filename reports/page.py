@@ -1,0 +1,60 @@
+"""Pieces of a self-contained HTML page. All text that goes in is escaped."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; margin: 0 auto; max-width: 70rem; padding: 1rem; }
+h2 { margin-top: 2rem; } h2, p, figcaption { overflow-wrap: anywhere; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
+th, td { padding: 0.25rem 0.6rem; border-bottom: 1px solid #d8dde6; text-align: left; white-space: nowrap; }
+figure { display: inline-block; vertical-align: top; margin: 0.5rem 1rem 0.5rem 0; width: min(100%, 32rem); }
+img { width: 100%; } figcaption { font-size: 0.9rem; color: #4a5568; }
+"""
+_PLOTS = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+
+
+class Page:
+    def __init__(self, title: str) -> None:
+        self._title = escape(title)
+        self._parts = [f"<h1>{self._title}</h1>"]
+
+    def heading(self, text: str) -> None:
+        self._parts.append(f"<h2>{escape(text)}</h2>")
+
+    def paragraph(self, text: str) -> None:
+        self._parts.append(f"<p>{escape(text)}</p>")
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        body = "".join(row("td", cells) for cells in rows)
+        self._parts.append(f'<div class="scroll"><table>{row("th", header)}{body}</table></div>')
+
+    @contextmanager
+    def plot(self, caption: str) -> Iterator[Axes]:
+        with mpl.rc_context(_PLOTS):  # type: ignore[arg-type]
+            figure = Figure(figsize=(5.2, 3.6), layout="constrained")
+            yield figure.subplots()
+            figure.savefig(drawing := io.BytesIO(), format="svg", metadata={"Date": None})
+        source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
+        text = escape(caption)
+        self._parts.append(
+            f'<figure><img alt="{text}" src="{source}"><figcaption>{text}</figcaption></figure>'
+        )
+
+    def html(self) -> str:
+        return (
+            '<!doctype html><html lang="en"><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f"<title>{self._title}</title><style>{_STYLE}</style>\n" + "\n".join(self._parts) + "</html>\n"
+        )
