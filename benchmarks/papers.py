@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import orjson
+import polars as pl
 
 from nextcell.models.selectors.metamodel import NUMBERS
 from tests.cluster import NEXTCELL
@@ -30,7 +31,7 @@ RNNS = ["rnn", "rnn,objective=sat-em"]
 def compare(options, name, log, backbones, selectors, *rest):
     result = options.out / name / "comparison.json"
     if not result.exists():
-        command = [NEXTCELL, "compare", options.data / f"{log}.csv.gz", "--out", result.parent, *rest]
+        command = [NEXTCELL, "compare", log, "--out", result.parent, *rest]
         command += ["--retention", "none", "--most-scored", 60_000]
         command += [part for label in backbones for part in ("--backbone", label)]
         command += [part for label in selectors for part in ("--selector", label)]
@@ -65,7 +66,17 @@ def change(backbone, selector, reference="msp"):
 def next_handover(options):
     selectors, rows, gains = ["msp", "metamodel", "history"], [], []
     for log, cut in CUTS.items():
-        found = compare(options, log, log, ["rnn", "uetann"], selectors, "--until", cut, "--steps", 0)
+        found = compare(
+            options,
+            log,
+            options.data / f"{log}.csv.gz",
+            ["rnn", "uetann"],
+            selectors,
+            "--until",
+            cut,
+            "--steps",
+            0,
+        )
         gains.append([changes(found["rnn"], selector).mean() for selector in selectors[1:]])
         for name, backbone in found.items():
             figures = spread(backbone["accuracy"]), f"{backbone['candidate_recall']['mean']:.2f}"
@@ -78,9 +89,18 @@ def next_handover(options):
     print("Mean change on rnn: metamodel {:+.1f}%, history {:+.1f}%".format(*np.mean(gains, 0)), flush=True)
 
 
+def regions(options):
+    """The hexagons, named like h3_-5, in blocks of 3 by 3: about as many regions as the paper has."""
+    rows = pl.read_csv(options.data / "beijing-taxis.csv.gz", infer_schema=False)
+    place = pl.col("cell_id").str.extract_all(r"-?\d+").list
+    column, row = (place.get(axis).cast(pl.Int64) // 3 for axis in (0, 1))
+    rows.with_columns(cell_id=pl.format("{}_{}", column, row)).write_parquet(options.out / "regions.parquet")
+    return options.out / "regions.parquet"
+
+
 def first_paper(options):
     rest = "--step", "1h", "--timezone", "Asia/Shanghai", "--in-sample", "--steps", 2500
-    found = compare(options, "hourly", "beijing-taxis", RNNS, ["all", *ABLATIONS], *rest)
+    found = compare(options, "hourly", regions(options), RNNS, ["all", *ABLATIONS], *rest)
     plain, adaptive = (found[name] for name in RNNS)
     table(
         ["Backbone", "Accuracy", "Parameters", "µs"],
@@ -119,7 +139,7 @@ def first_paper(options):
 def second_paper(options):
     labels = [UETANN + variant for variant in VARIANTS]
     rest = "--one-of-six", "--until", CUTS["sf-taxis"], "--steps", 1500
-    found = compare(options, "six", "sf-taxis", [*labels, "markov"], ["msp"], *rest)
+    found = compare(options, "six", options.data / "sf-taxis.csv.gz", [*labels, "markov"], ["msp"], *rest)
     table(
         ["Model", "Recall@1", "Recall@3", "NDCG@3"],
         [

@@ -10,7 +10,7 @@ import uuid
 from pathlib import Path
 
 import orjson
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -20,6 +20,12 @@ from nextcell.producers.publisher import publish
 from nextcell.producers.settings import PaceSettings
 
 NEXTCELL = str(Path(sys.executable).with_name("nextcell"))
+# A new broker makes its topic of offsets when it is first asked.
+COORDINATOR_STARTING = (
+    errors.GroupCoordinatorNotAvailableError,
+    errors.GroupLoadInProgressError,
+    errors.NotCoordinatorForGroupError,
+)
 
 
 def wait_for(condition, timeout=90, explain=lambda: ""):
@@ -167,7 +173,10 @@ class Cluster:
         return [orjson.loads(record.value) for topic in topics for record in self.records(topic)]
 
     def committed(self):
-        offsets = self.admin(lambda admin: admin.list_consumer_group_offsets(self.kafka.prefix))
+        try:
+            offsets = self.admin(lambda admin: admin.list_consumer_group_offsets(self.kafka.prefix))
+        except COORDINATOR_STARTING:
+            return 0
         return sum(max(entry.offset, 0) for entry in offsets.values())
 
     def drain(self, timeout=90):
