@@ -1,1 +1,1 @@
-"""Judging a replay."""
+"""Judging a replay, and comparing models."""
