@@ -40,8 +40,8 @@ def compare(
     with display.progress_bar() as progress:
         log = read_logs(logs, reading)
         task = make_task(log.events, recipe, settings, cut)
-        runs = comparison.compare(task, planned, recipe.device, progress)
-    figures = figures_of(task, planned, runs)
+        runs, refusals = comparison.compare(task, planned, recipe.device, progress)
+    figures = figures_of(task, settings, runs, refusals)
     (out / "comparison.json").write_bytes(orjson.dumps(figures, option=orjson.OPT_INDENT_2))
     per_example(task, runs, log.events).write_parquet(out / "scores.parquet")
     (out / "comparison.html").write_text(comparison_page(figures, runs), encoding="utf-8")

@@ -98,20 +98,34 @@ class Accelerator:
 
     def warm_up(self, sample: Sequence[NDArray[Any]]) -> None:
         for size in self.sizes:
-            for half in {False, self.half is None}:
-                self._lane(sample, size, half)
+            self._lane(sample, size, False)
+            if self.half is None:
+                self._at_half(sample, size)
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> Answer:
         size = next(size for size in self.sizes if size >= len(arrays[0]))
-        answer = self._lane(arrays, size, bool(self.half))(arrays)
-        if self.half and not np.isfinite(answer[1]).all():  # an overflow that the trial did not meet
-            self.half = False
-            return self(arrays)
-        if self.half is None:
-            self._trial.append((answer, self._lane(arrays, size, True)(arrays)))
+        rough = None if self.half is False else self._at_half(arrays, size)
+        if rough and self.half:
+            return rough
+        answer = self._lane(arrays, size, False)(arrays)
+        if rough:
+            self._trial.append((answer, rough))
             if sum(len(full[0]) for full, _ in self._trial) >= TRIAL_ROWS:
                 self._conclude_trial()
         return answer
+
+    def _at_half(self, arrays: Sequence[NDArray[Any]], size: int) -> Answer | None:
+        """A user's own part may fail or overflow at half precision, and still be right at full."""
+        try:
+            answer = self._lane(arrays, size, True)([array[:size] for array in arrays])
+            if np.isfinite(answer[1]).all():
+                return answer
+            reason = "it overflows"
+        except RuntimeError as error:
+            reason = str(error).splitlines()[0]
+        logger.info("half precision is off: %s", reason)
+        self.half, self._trial = False, []
+        return None
 
     def _lane(self, sample: Sequence[NDArray[Any]], size: int, half: bool) -> Lane:
         if (size, half) not in self.lanes:

@@ -18,6 +18,7 @@ class Schedule:
     learning_rate: float
     weight_decay: float
     checks: int = 40
+    first_kept: int = 0  # weights from before this step are never the result
     most_gradient: float | None = None
 
 
@@ -31,18 +32,19 @@ def descend(
     optimiser = torch.optim.AdamW(module.parameters(), weight_decay=schedule.weight_decay, fused=True)
     check_every = max(1, schedule.steps // schedule.checks)
     best_loss, best_state, stale_checks = math.inf, copy.deepcopy(module.state_dict()), 0
+    module.train()
     for step in range(schedule.steps + 1):
-        if step % check_every == 0 or step == schedule.steps:
+        if (step % check_every == 0 and step >= schedule.first_kept) or step == schedule.steps:
             module.eval()
             with torch.no_grad():
                 loss = held_out_loss()
             stale_checks += 1
             if loss < best_loss:
                 best_loss, best_state, stale_checks = loss, copy.deepcopy(module.state_dict()), 0
-            on_step(step)
             if step == schedule.steps or stale_checks > _PATIENCE * schedule.checks:
                 break
             module.train()
+        on_step(step)
         done = (step + 1) / schedule.steps
         scale = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         optimiser.param_groups[0]["lr"] = schedule.learning_rate * scale

@@ -42,7 +42,14 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Leaves the caller's own random state as it was."""
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        yield
+        if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+            yield
+            return
+        torch.use_deterministic_algorithms(True, warn_only=True)  # or CUDA adds in any order
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(False)
 
 
 def fit_backbone(
@@ -53,11 +60,19 @@ def fit_backbone(
 
 
 def ready_selector(
-    kind: type[Selector], config: Any, data: TrainingData, backbone: Backbone, seed: int, device: torch.device
+    kind: type[Selector],
+    config: Any,
+    data: TrainingData,
+    backbone: Backbone,
+    seed: int,
+    device: torch.device,
+    progress: Progress = no_progress,
 ) -> Selector:
     with seeded(seed, device):
         selector = kind(config, {"cells": data.cells}, data.timezone).to(device)
-        selector.study(data, backbone, device, no_progress)
+        selector.study(
+            data, backbone, device, lambda _, done, total: progress("Fitting the selector", done, total)
+        )
     return selector
 
 

@@ -1,5 +1,6 @@
 """A backbone and a selector, joined. The engine knows a model only by `predict` and its manifest."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -132,6 +133,8 @@ class Model:
 
 def choose_device(compute: ComputeSettings) -> torch.device:
     if compute.device != "cpu" and torch.cuda.is_available():
+        torch.backends.cudnn.allow_tf32 = False  # or RNNs would lose precision without any trial
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs this to be repeatable
         return torch.device("cuda")
     if compute.device == "cuda":
         raise NextcellError(

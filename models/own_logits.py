@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from nextcell.events.arrays import Flags, Floats, Ints
 from nextcell.events.device_record import WINDOW
+from nextcell.events.errors import NextcellError
 from nextcell.events.keys import keys_of
 from nextcell.events.settings import require
 from nextcell.events.windows import Windows
@@ -20,6 +22,7 @@ from nextcell.models.settings import check_target_error
 
 _CHUNK = 1024
 _FEWEST_ROWS = 20
+_LARGEST_LOGIT = 1000
 
 Pasts = Sequence[Sequence[int]]
 
@@ -61,8 +64,8 @@ def fit_selector(
     `history` selector also needs `pasts`: for each row, the classes visited so far, the current one last.
     """
     check_target_error(target_error)
-    scores, truth = _checked(logits), np.asarray(labels)
-    owners = np.arange(len(scores)) if devices is None else np.asarray(devices)
+    scores, truth = _checked(logits), _array(labels, "labels")
+    owners = np.arange(len(scores)) if devices is None else _array(devices, "devices", str)
     require(truth.shape == owners.shape == (len(scores),), "labels and devices need one entry for each row")
     require(len(scores) >= _FEWEST_ROWS, f"there are {len(scores)} rows, and fitting needs {_FEWEST_ROWS}")
     require(
@@ -82,12 +85,30 @@ def fit_selector(
     return Gate(fitted, certify(confidence, right, owners[half:], target_error), scores.shape[1])
 
 
+def _array(values: Any, name: str, dtype: Any = None) -> NDArray[Any]:
+    try:
+        return np.array(_from_torch(values) if isinstance(values, torch.Tensor) else values, dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NextcellError(f"{name} cannot be read as an array: {error}") from error
+
+
+def _from_torch(values: torch.Tensor) -> NDArray[Any]:
+    return (values.float() if values.is_floating_point() else values).numpy(force=True)
+
+
 def _checked(logits: ArrayLike) -> Floats:
-    scores = np.maximum(np.asarray(logits, np.float32), IMPOSSIBLE)
+    scores: Floats = np.maximum(_array(logits, "logits", np.float32), IMPOSSIBLE)
     require(
         scores.ndim == 2 and scores.shape[1] >= 2, "logits must be a table of rows by two or more classes"
     )
-    require(bool(np.isfinite(scores).all()), "logits must not hold NaN or infinity")
+    top = scores.max(1, keepdims=True)
+    require(
+        bool((np.abs(top) < _LARGEST_LOGIT).all()),
+        f"each row's top logit must be within ±{_LARGEST_LOGIT}, and not NaN",
+    )
+    # The guess is the first of equal logits, as with argmax. Torch's topk takes any of them.
+    tied = np.flatnonzero((scores == top).sum(1) > 1)
+    scores[tied, scores[tied].argmax(1)] += 1e-3
     return scores
 
 
@@ -103,7 +124,7 @@ def _ranked(logits: Floats, labels: Ints, pasts: Pasts | None, selector: Selecto
     recent = [past[-WINDOW:] for past in pasts] if pasts is not None else [[-1]] * len(logits)
     lengths = np.array(list(map(len, recent)), np.int64)
     require(len(lengths) == len(logits) and bool(lengths.all()), "pasts need a non-empty entry for each row")
-    visited = np.array([number for past in recent for number in past], np.int64)
+    visited = _array([number for past in recent for number in past], "pasts", np.int64)
     require(
         bool(((visited >= -1) & (visited < logits.shape[1])).all()), "pasts must hold column numbers, or -1"
     )

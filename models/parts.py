@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nextcell.events.keys import NO_CELL
+from nextcell.events.settings import require
 from nextcell.events.windows import Windows
 from nextcell.models.examples import Progress, TrainingData
 
@@ -75,6 +76,11 @@ class Part(nn.Module, ABC):
 
     def __init__(self, config: Any, tables: Tables, timezone: str) -> None:
         super().__init__()
+        for name, table in tables.items():
+            require(
+                table.dtype.kind in "biuf",
+                f'table "{name}" of {type(self).__name__} must hold numbers or flags',
+            )
         self.config = config
         self.tables = tables
         self.timezone = timezone

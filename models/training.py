@@ -50,7 +50,7 @@ def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: P
     device, seed = recipe.device, recipe.settings.seed
     backbone = fit_backbone(recipe.backbone, backbone_config, data, seed, device, progress)
     progress("Fitting the selector", 0, 1)
-    blank = ready_selector(recipe.selector, selector_config, data, backbone, seed, device)
+    blank = ready_selector(recipe.selector, selector_config, data, backbone, seed, device, progress)
     (selector,) = fit_selectors([blank], ranked(backbone, data.tuning, device), seed)
     predictor = Predictor(backbone, selector, recipe.device)
     predictor.absorb(data)

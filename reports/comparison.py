@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from nextcell.events.arrays import Floats, Ints
+from nextcell.events.errors import NextcellError
 from nextcell.events.keys import NO_CELL
 from nextcell.events.settings import require
 from nextcell.models.backbones.uetann import Uetann
@@ -25,6 +26,8 @@ from nextcell.reports.tasks import Task
 from nextcell.reports.uetann_views import UetannViews, look_into
 
 _MOST_IN_SAMPLE = 100_000
+
+Refusal = tuple[str, str]  # what, and why
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def plan(settings: CompareSettings) -> Plan:
         for label in settings.selector or USUAL_SELECTORS
         for name in (SELECTORS if label == "all" else [label])
     ]
-    selectors = [_entrant(label, selector_named, 0) for label in dict.fromkeys(wanted)]
+    selectors = [_entrant(label, selector_named, settings.steps) for label in dict.fromkeys(wanted)]
     pairings, refusals = [], {}
     for label in dict.fromkeys(settings.backbone or USUAL_BACKBONES):
         backbone = _entrant(label, backbone_named, settings.steps)
@@ -86,13 +89,26 @@ def plan(settings: CompareSettings) -> Plan:
             else:
                 usable.append(selector)
         pairings += [(backbone, usable)] * bool(usable)
-    require(
-        bool(pairings), "nothing is left to compare: " + "; ".join(f"{k}: {v}" for k, v in refusals.items())
-    )
+    require(bool(pairings), _nothing_left(refusals))
     return Plan(pairings, refusals, settings)
 
 
-def compare(task: Task, planned: Plan, device: torch.device, progress: Progress = no_progress) -> list[Run]:
+def compare(
+    task: Task, planned: Plan, device: torch.device, progress: Progress = no_progress
+) -> tuple[list[Run], dict[str, str]]:
+    """The runs, and all that was left out with the reason, such as a backbone that could not train."""
+    results = _run_all(task, planned, device, progress)
+    refusals = planned.refusals | dict(result for result in results if isinstance(result, tuple))
+    runs = [result for result in results if isinstance(result, Run) and result.backbone not in refusals]
+    require(bool(runs), _nothing_left(refusals))
+    return runs, refusals
+
+
+def _nothing_left(refusals: dict[str, str]) -> str:
+    return "nothing is left to compare: " + "; ".join(f"{entry}: {why}" for entry, why in refusals.items())
+
+
+def _run_all(task: Task, planned: Plan, device: torch.device, progress: Progress) -> list[Run | Refusal]:
     settings = planned.settings
     jobs = [
         (task, *pairing, seed, settings.in_sample, device)
@@ -122,9 +138,9 @@ def _entrant(label: str, named: Any, most_steps: int) -> Entrant:
     name, *assignments = (piece.strip() for piece in label.split(","))
     kind = named(name)
     (config,) = configure([kind], assignments)
-    given = any(assignment.startswith("steps") for assignment in assignments)
-    if most_steps and not given and "steps" in {field.name for field in fields(config)}:
-        config = replace(config, steps=min(config.steps, most_steps))
+    given = {assignment.partition("=")[0].strip() for assignment in assignments}
+    for name in {"steps", "opinion_steps"} & {field.name for field in fields(config)} - given:
+        config = replace(config, **{name: min(getattr(config, name), most_steps or 2**62)})
     return Entrant(label, kind, config)
 
 
@@ -135,10 +151,13 @@ def _run(
     seed: int,
     in_sample: bool,
     device: torch.device,
-) -> Run:
+) -> Run | Refusal:
     data, rank = task.data, task.six.rank if task.six else rank_freely
     started = _clock(device)
-    backbone = fit_backbone(entrant.kind, entrant.config, data, seed, device, no_progress)
+    try:
+        backbone = fit_backbone(entrant.kind, entrant.config, data, seed, device, no_progress)
+    except NextcellError as error:
+        return entrant.label, str(error)
     training_seconds = _clock(device) - started
     blanks = [ready_selector(s.kind, s.config, data, backbone, seed, device) for s in selectors]
     examples = data.fitting[:: -(-data.fitting_count // _MOST_IN_SAMPLE)] if in_sample else data.tuning

@@ -13,7 +13,8 @@ from nextcell.events.batch import EventBatch
 from nextcell.events.keys import keys_of
 from nextcell.events.settings import SECOND
 from nextcell.models.metrics import RiskCurve, calibration_error, share
-from nextcell.reports.comparison import Plan, Run
+from nextcell.reports.comparison import Run
+from nextcell.reports.settings import CompareSettings
 from nextcell.reports.tasks import Task
 
 COVERAGES = (100, 95, 90, 80, 70, 50)
@@ -21,7 +22,9 @@ CURVE = np.linspace(0.01, 1, 100)
 _DEPTHS = (1, 3, 5)
 
 
-def figures_of(task: Task, planned: Plan, runs: Sequence[Run]) -> dict[str, Any]:
+def figures_of(
+    task: Task, settings: CompareSettings, runs: Sequence[Run], refusals: dict[str, str]
+) -> dict[str, Any]:
     """Each figure is its mean, its sample deviation and its value for each seed."""
     backbones = []
     for label, group in groupby(runs, lambda run: run.backbone):
@@ -47,11 +50,11 @@ def figures_of(task: Task, planned: Plan, runs: Sequence[Run]) -> dict[str, Any]
     return {
         "task": task.description,
         "counts": task.counts,
-        "seeds": planned.settings.seeds,
-        "most_steps": planned.settings.steps or None,
-        "selectors_fitted_in_sample": planned.settings.in_sample,
+        "seeds": settings.seeds,
+        "most_steps": settings.steps or None,
+        "selectors_fitted_in_sample": settings.in_sample,
         "baselines": task.baselines,
-        "refused": planned.refusals,
+        "refused": refusals,
         "backbones": backbones,
     }
 

@@ -31,9 +31,10 @@ def notes(figures: Mapping[str, Any]) -> list[str]:
     counts = figures["counts"]
     lines = [
         figures["task"],
-        f"Read {counts['events']:,} events. Trained on {counts['training']:,} examples in "
-        f"{counts['cells']:,} cells, and scored {counts['scored']:,} of {counts['test']:,}. "
-        f"Figures are means over {figures['seeds']} seeds.",
+        f"Read {counts['events']:,} events. Examples: {counts['fitting']:,} to fit, in {counts['cells']:,} "
+        f"cells; {counts['tuning']:,} to tune; {counts['unused']:,} unused, as train keeps them for its "
+        f"threshold; {counts['across_the_cut']:,} left out for spanning the cut; and {counts['test']:,} to "
+        f"test, of which {counts['scored']:,} are scored. Figures are means over {figures['seeds']} seeds.",
         "Accuracy of baselines: "
         + ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures["baselines"].items())
         + ".",

@@ -19,7 +19,7 @@ class CompareSettings:
         (), "A selector, written the same way, or all. Repeatable; by default msp, metamodel and history."
     )
     seeds: int = setting(3, "Runs of each backbone.")
-    steps: int = setting(1000, "Most training steps for each backbone, to be quick; 0 trains as train does.")
+    steps: int = setting(1000, "Most training steps for each network, to be quick; 0 trains as train does.")
     most_scored: int = setting(30_000, "Most test examples, evenly spread.")
     jobs: int = setting(2, "Runs at the same time, each on one core.")
     in_sample: bool = setting(

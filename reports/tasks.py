@@ -81,6 +81,7 @@ def make_task(events: EventBatch, recipe: Recipe, settings: CompareSettings, unt
     if settings.step:
         require(until is None, "--step splits daily paths at random, so it cannot take --until")
         training, test, paths = _daily_paths(events, recipe.timezone, settings)
+        available = len(training) + len(test)
         description = (
             f"The cell {settings.step} ahead, staying put included, on {paths:,} distinct complete daily "
             "paths split 80/20 at random. A step's cell is the last one seen by its end, at most "
@@ -91,6 +92,7 @@ def make_task(events: EventBatch, recipe: Recipe, settings: CompareSettings, unt
         if until is None:
             until = int(np.quantile(examples.next_time, _TRAINING_SHARE)) if len(examples) else 0
         training, test = examples[examples.next_time < until], examples[examples.windows.arrived_at >= until]
+        available = len(examples)
         description = "The next handover, trained before a moment in time and tested after it."
     require(
         len(training) >= FEWEST_EXAMPLES and len(test) > 0,
@@ -101,8 +103,16 @@ def make_task(events: EventBatch, recipe: Recipe, settings: CompareSettings, unt
     scored = test[
         np.unique(np.linspace(0, len(test) - 1, min(len(test), settings.most_scored)).astype(np.int64))
     ]
-    counts = {"events": len(events), "training": len(training), "test": len(test), "scored": len(scored)}
-    counts["cells"] = len(data.cells)
+    counts = {
+        "events": len(events),
+        "cells": len(data.cells),
+        "fitting": data.fitting_count,
+        "tuning": len(data.tuning),
+        "unused": len(training) - len(data.examples),  # what `train` keeps for its threshold
+        "across_the_cut": available - len(training) - len(test),
+        "test": len(test),
+        "scored": len(scored),
+    }
     if settings.step:
         stay = float((scored.next_cell == scored.windows.current_cell).mean())
         return Task(description, data, scored, counts, {"always_stay": stay}, stays=True)

@@ -15,6 +15,7 @@ def adjacency(data: TrainingData, width: int) -> tuple[Ints, Ints]:
     moves = np.c_[data.fitting.windows.current_cell, data.fitting.next_cell]
     places = np.searchsorted(cells, np.concatenate([moves, data.neighbours.pairs]))
     weights = np.r_[np.ones(len(moves)), np.full(len(data.neighbours.pairs), len(moves) + 1)]
+    weights[places[:, 0] == places[:, 1]] = 2 * len(moves) + 2  # staying put is on no list, and comes first
     pairs, pair = np.unique(places[:, 0] * len(cells) + places[:, 1], return_inverse=True)
     origin, target = np.divmod(
         pairs[np.lexsort((-np.bincount(pair, weights), pairs // len(cells)))], len(cells)

@@ -132,7 +132,7 @@ class Ranker(Backbone):
         losses = (
             ranker._loss([column[rows] for column in buffer])
             for buffer in buffers
-            for rows in torch.randperm(_BUFFER).view(-1, _BATCH)
+            for rows in torch.randperm(_BUFFER, device=device).view(-1, _BATCH)
         )
         steps = min(config.steps, max(_FEWEST_STEPS, _EPOCHS * data.fitting_count // _BATCH))
         schedule = Schedule(steps, config.learning_rate, weight_decay=0.03)

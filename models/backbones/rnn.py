@@ -116,7 +116,10 @@ class Rnn(Backbone):
         examples, stays = data.fitting, np.array([data.has_stays])
         rnn = cls(config, {"cells": data.cells, "stays": stays}, data.timezone).to(device)
         steps = min(config.steps, max(_FEWEST_STEPS, config.epochs * len(examples) // _BATCH))
-        schedule = Schedule(steps, config.learning_rate, weight_decay=0.05, checks=30, most_gradient=1.0)
+        warm_up = int(_WARM_UP * steps) + 1 if config.objective == "sat-em" else 0
+        schedule = Schedule(
+            steps, config.learning_rate, weight_decay=0.05, checks=30, first_kept=warm_up, most_gradient=1.0
+        )
         train_sequence_model(rnn, rnn._losses(examples, steps, device), data.tuning, schedule, progress)
         return rnn
 

@@ -92,10 +92,13 @@ class MetaModel(Learned):
         return numbers, self.rows.forward(ranking.guess)
 
     def inputs(self, numbers: Tensor, row: Tensor) -> Tensor:
-        return torch.cat([self.embedding(row), self.standardiser(numbers)], 1)
+        # CUDA's backward pass through an embedding of no width reads memory that is not there.
+        embedded = [self.embedding(row)] if self.embedding.embedding_dim else []
+        return torch.cat([*embedded, self.standardiser(numbers)], 1)
 
     def fit(self, features: Features, right: Tensor) -> Self:
-        embeddings = [self.config.selector_embedding] if self.config.selector_embedding else EMBEDDINGS
+        embeddings = [self.config.selector_embedding] if self.config.selector_embedding else [*EMBEDDINGS]
+        embeddings = embeddings[:1] if self.config.without == "embedding" else embeddings
         batches = [self.config.selector_batch] if self.config.selector_batch else BATCHES
         configs = [
             replace(self.config, selector_embedding=e, selector_batch=b)

@@ -99,9 +99,9 @@ class Concentration(Scalar):
 class LorenzGini(Scalar):
     @staticmethod
     def formula(ranking: Ranking, choice: float) -> Tensor:
-        rising = ranking.probabilities.sort(1).values
-        columns = rising.shape[1]
-        weights = (2 * torch.arange(1, columns + 1, device=rising.device) - columns - 1) / columns
+        rising, real = ranking.probabilities.sort(1).values, ranking.scores.real.sum(1, keepdim=True)
+        above = torch.arange(rising.shape[1] - 1, -1, -1, device=rising.device)  # padding sorts to the bottom
+        weights = (real - 1 - 2 * above) / real.clamp_min(1)
         return (rising * weights).sum(1) / rising.sum(1).clamp_min(1e-30)
 
 

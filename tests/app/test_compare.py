@@ -8,7 +8,7 @@ import pytest
 from nextcell.events.logs import write_log
 from nextcell.models.metrics import aurc
 from nextcell.reports.page import Page
-from tests.samples import TINY, city
+from tests.samples import TINY, batch, city
 
 SMALL = [
     argument for name, settings in TINY.items() for argument in ("--backbone", ",".join([name, *settings]))
@@ -60,6 +60,15 @@ def test_the_first_papers_task(nextcell):
     assert "always stay" in shown
     assert [b["backbone"].split(",")[0] for b in results()["backbones"]] == ["rnn", "uetann"]
     assert results()["backbones"][0]["stay_accuracy"]["mean"] > 0
+
+
+def test_a_backbone_that_cannot_train_is_left_out_and_the_rest_are_shown(nextcell):
+    write_log(Path("short.csv"), [batch(*((f"d{n // 4}", f"c{n % 7}", n) for n in range(600)))])
+    shown = nextcell(
+        "compare", "short.csv", "--out", "out", *SMALL, "--seeds", 1, "--jobs", 1, "--selector", "msp"
+    )
+    assert "uetann needs devices with at least 5 arrivals" in shown
+    assert len(results()["backbones"]) == 3
 
 
 def test_the_second_papers_task(nextcell, log):

@@ -69,6 +69,20 @@ def test_half_precision_is_adopted_only_below_a_thousandth_of_changes(spoilt_row
     assert runner.half is adopted
 
 
+@pytest.mark.parametrize("failure", ["raises", "overflows"])
+def test_a_model_that_fails_at_half_precision_serves_at_full(failure):
+    def compute(inputs):
+        half = torch.is_autocast_enabled("cpu")
+        if half and failure == "raises":
+            raise RuntimeError("mixed types")
+        return inputs[0].expand(-1, 3), torch.full((len(inputs[0]), 4), torch.nan if half else 0.5)
+
+    runner, rows = Accelerator(compute, CPU, 128, try_half=True), [np.arange(40)[:, None]]
+    runner.warm_up(rows)
+    assert (runner(rows)[1] == 0.5).all()
+    assert runner.half is False
+
+
 def test_a_confidence_that_crosses_any_threshold_counts_as_a_change():
     guess = np.ones(4)
     assert (

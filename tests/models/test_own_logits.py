@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 
 import nextcell
@@ -24,6 +25,12 @@ def test_the_threshold_holds_on_new_rows(selector):
     assert gate.confidence(logits, pasts).mean() == pytest.approx(right.mean(), abs=0.03)
 
 
+def test_among_equal_logits_the_guess_is_the_first():
+    logits = torch.randint(3, (2000, 10), generator=torch.manual_seed(0)).float().requires_grad_()
+    gate = nextcell.fit_selector(logits, logits.argmax(1), "location-reliability")
+    assert gate.confidence(logits).mean() > 0.9
+
+
 def test_rows_from_too_few_devices_certify_nothing():
     logits, labels, _ = classifier(2000, 0)
     gate = nextcell.fit_selector(logits, labels, "msp", devices=["a", "b"] * 1000)
@@ -38,6 +45,8 @@ def test_rows_from_too_few_devices_certify_nothing():
         ({"labels": np.zeros(99, int)}, "one entry for each row"),
         ({"logits": np.full((100, 7), np.nan)}, "NaN"),
         ({"logits": np.zeros(100)}, "a table"),
+        ({"logits": [[1, 2], [1]]}, "cannot be read"),
+        ({"logits": np.full((100, 7), -20_000)}, "must be within"),
         ({"selector": "history"}, "pass pasts"),
     ],
 )

@@ -55,9 +55,8 @@ def scored(selector, ranking):
 def test_each_formula_is_its_definition(name, choice, expected):
     formula = SELECTORS[name].formula
     assert formula(ranking_of(torch.tensor(LOGITS[None])), choice).item() == pytest.approx(expected, abs=1e-5)
-    if name != "lorenz-gini":  # which counts padding as cells with no chance
-        padded = Scores(torch.tensor([[*LOGITS, IMPOSSIBLE]]), torch.tensor([[1, 2, 3, 4, 5, 0]]))
-        assert formula(Ranking.of(padded), choice).item() == pytest.approx(expected, abs=1e-5)
+    padded = Scores(torch.tensor([[*LOGITS, IMPOSSIBLE]]), torch.tensor([[1, 2, 3, 4, 5, 0]]))
+    assert formula(Ranking.of(padded), choice).item() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

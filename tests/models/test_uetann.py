@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from nextcell.events.neighbours import Neighbours
 from nextcell.events.settings import FOREVER
+from nextcell.events.windows import Windows
 from nextcell.models.backbones import uetann as module
+from nextcell.models.backbones.adjacency import adjacency
 from nextcell.models.backbones.uetann import Attention, Uetann, UetannConfig, interval_buckets
-from nextcell.models.examples import Examples, split
+from nextcell.models.examples import Examples, TrainingData, split
 from nextcell.models.parts import IMPOSSIBLE
 from nextcell.models.transfer import on_device
 from tests.samples import quick_model
@@ -80,3 +83,11 @@ def test_each_ablation_changes_what_it_names(untrained):
 
     assert negatives_nearby(full) > 0.99
     assert negatives_nearby(untrained(random_negatives=True)[0]) < 0.2
+
+
+def test_staying_put_is_a_candidate_however_many_neighbours_are_listed():
+    cells = np.array([1, 1, 1, 2, 1])
+    windows = Windows(cells, np.arange(5), np.zeros(4, int), np.zeros(4, int), np.arange(1, 5))
+    listed = Neighbours(np.array([[1, 3], [1, 4], [1, 5]]))
+    known, table = adjacency(TrainingData(Examples(windows), 4, "UTC", listed), 3)
+    assert known[table[0]].tolist() == [1, 3, 4]

@@ -3,6 +3,8 @@ import pytest
 import torch
 
 from nextcell.events.keys import keys_of
+from nextcell.events.settings import FOREVER
+from nextcell.models.examples import Examples
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
 from nextcell.reports.settings import CompareSettings
@@ -16,7 +18,9 @@ HOUR = 3600
 def test_the_usual_task_tests_only_after_all_training(past):
     task = make_task(past, RECIPE, CompareSettings(most_scored=500), None)
     assert task.data.examples.next_time.max() < task.test.windows.arrived_at.min()
-    assert task.counts["test"] / task.counts["training"] == pytest.approx(0.25, abs=0.02)
+    assert task.counts["test"] / len(Examples.of(past, FOREVER)) == pytest.approx(0.2, abs=0.02)
+    parts = ("fitting", "tuning", "unused", "across_the_cut", "test")
+    assert sum(task.counts[part] for part in parts) == len(Examples.of(past, FOREVER))
     assert len(task.test) == 500
 
 
@@ -36,7 +40,7 @@ def test_hourly_paths_are_complete_distinct_and_split_whole():
     rows += commuter("late riser", "work 2")[1:]  # nothing known of the night
     rows.append(("clock", "x", 24 * HOUR))
     task = make_task(batch(*sorted(rows, key=lambda row: row[2])), RECIPE, CompareSettings(step="1h"), None)
-    assert (task.counts["training"], task.counts["test"]) == (8 * 19, 2 * 19)
+    assert (len(task.data.examples) + task.counts["unused"], task.counts["test"]) == (8 * 19, 2 * 19)
     assert not set(task.test.windows.device) & set(task.data.examples.windows.device)
     home = (task.test.next_cell[:19] == keys_of(["home"])[0]).tolist()
     assert home == [hour < 8 or hour >= 17 for hour in range(5, 24)]
