@@ -66,17 +66,8 @@ def change(backbone, selector, reference="msp"):
 def next_handover(options):
     selectors, rows, gains = ["msp", "metamodel", "history"], [], []
     for log, cut in CUTS.items():
-        found = compare(
-            options,
-            log,
-            options.data / f"{log}.csv.gz",
-            ["rnn", "uetann"],
-            selectors,
-            "--until",
-            cut,
-            "--steps",
-            0,
-        )
+        path, rest = options.data / f"{log}.csv.gz", ("--until", cut, "--steps", 0)
+        found = {b: compare(options, f"{log}-{b}", path, [b], selectors, *rest)[b] for b in ("rnn", "uetann")}
         gains.append([changes(found["rnn"], selector).mean() for selector in selectors[1:]])
         for name, backbone in found.items():
             figures = spread(backbone["accuracy"]), f"{backbone['candidate_recall']['mean']:.2f}"

@@ -207,9 +207,14 @@ class Uetann(Backbone):
         return uetann
 
     def _neighbours(self, windows: Windows) -> Ints:
+        """As in the paper, the cell that the device came from is always among them."""
         here = place_among(self.tables["cells"], windows.current_cell)
         places = self.tables["neighbours"][here]
-        return np.where((places >= 0) & (here >= 0)[:, None], self.tables["cells"][places], NO_CELL)
+        cells = np.where((places >= 0) & (here >= 0)[:, None], self.tables["cells"][places], NO_CELL)
+        previous = windows.previous_cell
+        lacking = (previous != NO_CELL) & (cells != previous[:, None]).all(1)
+        cells[lacking, -1] = previous[lacking]
+        return cells
 
     def _losses(self, examples: Examples, device: torch.device) -> Iterator[Tensor]:
         whole, cut = epochs_of(len(examples), _BATCH), epochs_of(len(examples), _SHORT_BATCH)
