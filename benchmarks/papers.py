@@ -81,7 +81,7 @@ def next_handover(options):
 
 
 def regions(options):
-    """The hexagons, named like h3_-5, in blocks of 3 by 3: about as many regions as the paper has."""
+    """The hexagons, named like h3_-5, in blocks of 3 by 3, to come nearer to the paper's regions."""
     rows = pl.read_csv(options.data / "beijing-taxis.csv.gz", infer_schema=False)
     place = pl.col("cell_id").str.extract_all(r"-?\d+").list
     column, row = (place.get(axis).cast(pl.Int64) // 3 for axis in (0, 1))
