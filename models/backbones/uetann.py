@@ -226,7 +226,7 @@ class Uetann(Backbone):
                 slice(-_SHORT_LENGTH if short else None, None),
             )
             candidates = (
-                self.with_a_negative(batch)
+                self.with_a_negative(batch, self.config.random_negatives)
                 if self.config.objective == "bce"
                 else self._neighbours(batch.windows)
             )
@@ -243,11 +243,11 @@ class Uetann(Backbone):
                 fit = functional.logsigmoid(logits[:, 0]) + functional.logsigmoid(-logits[:, 1])
                 yield self.config.l2 * size - fit.mean()
 
-    def with_a_negative(self, batch: Examples) -> Ints:
+    def with_a_negative(self, batch: Examples, from_anywhere: bool = False) -> Ints:
         """The next cell and one negative. A cell with no other neighbour gets a random one."""
         cells = self.tables["cells"]
         negative = cells[torch.randint(len(cells), (len(batch),)).numpy()]
-        if not self.config.random_negatives:
+        if not from_anywhere:
             near = self._neighbours(batch.windows)
             other = (near != NO_CELL) & (near != batch.next_cell[:, None])
             drawn = (other * (1 + torch.rand(near.shape).numpy())).argmax(1)

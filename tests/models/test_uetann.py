@@ -77,7 +77,7 @@ def test_each_ablation_changes_what_it_names(untrained):
     assert len(disjoint) == np.ceil(moves / 60).sum()
 
     def negatives_nearby(backbone):
-        pairs = backbone.with_a_negative(examples)
+        pairs = backbone.with_a_negative(examples, backbone.config.random_negatives)
         assert (pairs[:, 0] != pairs[:, 1]).all()
         return (backbone.prepare(examples.windows)[3] == pairs[:, 1:]).any(1).mean()
 
