@@ -1,6 +1,7 @@
 """A log as training examples, and its split by time."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -45,6 +46,13 @@ class Examples:
 
     def __getitem__(self, rows: slice | Ints | Flags) -> Self:
         return type(self)(self.windows[rows])
+
+    def split(self, size: int) -> Iterator[Self]:
+        return map(type(self), self.windows.split(size))
+
+    def thinned(self, most: int) -> Self:
+        """At most this many, evenly spread."""
+        return self[:: math.ceil(len(self) / most)]
 
     @property
     def next_cell(self) -> Ints:

@@ -83,8 +83,7 @@ def rank_freely(backbone: Backbone, examples: Examples, device: torch.device) ->
 def ranked(
     backbone: Backbone, examples: Examples, device: torch.device, rank: Rank = rank_freely
 ) -> Iterator[Ranked]:
-    for start in range(0, len(examples), backbone.chunk):
-        chunk = examples[start : start + backbone.chunk]
+    for chunk in examples.split(backbone.chunk):
         with torch.no_grad():
             ranking = rank(backbone, chunk, device)
         yield Ranked(ranking, chunk.windows, chunk.next_cell)

@@ -12,7 +12,7 @@ from nextcell.models.metrics import aurc
 from nextcell.models.model import Model
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import RetrainSettings
-from nextcell.models.training import FEWEST_EXAMPLES, spend_calibration, train, train_on
+from nextcell.models.training import FEWEST_EXAMPLES, spend_calibration, train_on
 
 _FEWEST_COMPARED = 100
 _STRAY_CLOCKS = 64  # the span ends this many events from the newest, so a few wrong dates cannot move it
@@ -54,7 +54,8 @@ def challenge(
             None, False, f"{len(examples):,} handovers have a known next cell; waiting for {needed:,}"
         )
     if current is None:
-        return Verdict(train(events, recipe, progress), True, "there was no model to beat")
+        first = spend_calibration(train_on(examples, events, recipe, progress), examples)
+        return Verdict(first, True, "there was no model to beat")
     _, held_out = split(examples, recipe.timezone)
     unseen = held_out[held_out.next_time / SECOND > current.manifest.data["until"]]
     if len(unseen) < _FEWEST_COMPARED:

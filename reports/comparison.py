@@ -160,7 +160,7 @@ def _run(
         return entrant.label, str(error)
     training_seconds = _clock(device) - started
     blanks = [ready_selector(s.kind, s.config, data, backbone, seed, device) for s in selectors]
-    examples = data.fitting[:: -(-data.fitting_count // _MOST_IN_SAMPLE)] if in_sample else data.tuning
+    examples = data.fitting.thinned(_MOST_IN_SAMPLE) if in_sample else data.tuning
     fitted = fit_selectors(blanks, ranked(backbone, examples, device, rank), seed)
     for part in (backbone, *fitted):
         part.absorb(data)

@@ -28,7 +28,7 @@ class UetannViews:
 
 @torch.no_grad()
 def look_into(uetann: Uetann, task: Task, device: torch.device) -> UetannViews:
-    examples = task.test[:: -(-len(task.test) // _MOST_EXAMPLES)]
+    examples = task.test.thinned(_MOST_EXAMPLES)
     with seeded(0, device):
         pairs = uetann.with_a_negative(examples)
     scores, weights, reach = [], np.zeros(uetann.config.length), np.zeros(uetann.config.length)

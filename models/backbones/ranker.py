@@ -127,7 +127,7 @@ class Ranker(Backbone):
         cells, evidence, event, *_ = next(buffers)
         ranker.candidate.measure(evidence[cells[:, :-1] != NO_CELL])
         ranker.event.measure(event)
-        tuning = data.tuning[:: -(-len(data.tuning) // _MOST_HELD_OUT)]
+        tuning = data.tuning.thinned(_MOST_HELD_OUT)
         held_out = on_device(ranker._labelled(tuning, ranker.counts), device)
         losses = (
             ranker._loss([column[rows] for column in buffer])

@@ -47,7 +47,7 @@ def train_sequence_model(
     backbone: Backbone, losses: Iterator[Tensor], tuning: Examples, schedule: Schedule, progress: Progress
 ) -> None:
     """Stops on held-out AURC. Log loss turns upward long before the guesses stop improving."""
-    tuning = tuning[:: -(-len(tuning) // _MOST_HELD_OUT)]
+    tuning = tuning.thinned(_MOST_HELD_OUT)
     device = next(backbone.parameters()).device
     chunks = [
         on_device(backbone.prepare(windows), device) for windows in tuning.windows.split(backbone.chunk)

@@ -195,7 +195,7 @@ class Uetann(Backbone):
             usable[order] &= (np.cumsum(moves)[owner[order]] - 1 - np.arange(len(owner))) % config.length == 0
         examples = data.fitting[usable]
         if config.objective == "ce":  # a softmax can learn only from an answer that is among its columns
-            pieces = (examples[start : start + 2**16] for start in range(0, len(examples), 2**16))
+            pieces = examples.split(2**16)
             among = [(uetann._neighbours(p.windows) == p.next_cell[:, None]).any(1) for p in pieces]
             examples = examples[np.concatenate([np.empty(0, bool), *among])]
         require(len(examples) > 0, f"uetann needs devices with at least {_SHORTEST_TRAJECTORY} arrivals")
