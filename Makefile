@@ -24,7 +24,7 @@ demo: install
 	$(BIN)/nextcell demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
@@ -34,6 +34,7 @@ lint: install
 
 docs: install
 	$(BIN)/python docs/write_settings.py
+	$(BIN)/python docs/write_keywords.py
 
 kafka: install
 	$(BIN)/python tests/broker.py

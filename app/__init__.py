@@ -4,16 +4,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nextcell.api import compare, load, replay, replay_stream, train
     from nextcell.events.errors import NextcellError
+    from nextcell.models.model import Model
     from nextcell.models.own_logits import fit_selector
+    from nextcell.predictor import Outputs, Predictor
+    from nextcell.results import Comparison, Replay
 
-__all__ = ["NextcellError", "fit_selector"]
+__all__ = [
+    "Comparison",
+    "Model",
+    "NextcellError",
+    "Outputs",
+    "Predictor",
+    "Replay",
+    "compare",
+    "fit_selector",
+    "load",
+    "replay",
+    "replay_stream",
+    "train",
+]
 
 # This file runs on every import of any part, so what it offers is loaded only when asked for.
-_HOMES = {"NextcellError": "events.errors", "fit_selector": "models.own_logits"}
+_HOMES = {
+    **dict.fromkeys(("compare", "load", "replay", "replay_stream", "train"), "api"),
+    **dict.fromkeys(("Outputs", "Predictor"), "predictor"),
+    **dict.fromkeys(("Comparison", "Replay"), "results"),
+    "Model": "models.model",
+    "NextcellError": "events.errors",
+    "fit_selector": "models.own_logits",
+}
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'nextcell' has no attribute '{name}'")
-    return getattr(import_module(f"nextcell.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name for an export
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'nextcell' has no attribute '{name}'")
+        return getattr(import_module(f"nextcell.{_HOMES[name]}"), name)

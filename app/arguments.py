@@ -1,24 +1,88 @@
-"""From the values of options to the objects that jobs take."""
+"""From the values that users give, in Python or on the command line, to the objects that jobs take."""
 
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from datetime import date, timedelta
+from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import torch
 
 from nextcell.events import times
+from nextcell.events.errors import NextcellError
 from nextcell.events.neighbours import Neighbours, read_neighbours
-from nextcell.events.settings import LogSettings, RetentionSettings
+from nextcell.events.settings import LogSettings, RetentionSettings, require
+from nextcell.events.sites import EACH_CELL_A_SITE, Sites, read_sites
+from nextcell.groups import Groups
 from nextcell.models.model import choose_device
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import ComputeSettings, TrainSettings
 
+G = TypeVar("G")
+Place = str | PathLike[str]
+Moment = str | float | date
+SiteMap = Place | Mapping[Any, Any]
 
-def moment(text: str | None, name: str, reading: LogSettings) -> int | None:
-    return None if text is None else times.parse_option(text, name, reading.timezone)
+
+class Options:
+    """Keyword arguments, checked against the settings that declare them."""
+
+    def __init__(self, given: Mapping[str, object], groups: Groups) -> None:
+        kinds = {field.name: field.type for group in groups for field in fields(group)}
+        for name in given.keys() - kinds.keys():
+            close = difflib.get_close_matches(name, kinds, 1)
+            raise NextcellError(
+                f'there is no option "{name}"' + (f"; did you mean {close[0]}?" if close else "")
+            )
+        values = {name: _as_declared(name, value, kinds[name]) for name, value in given.items()}
+        self._settings = {
+            group: group(**{f.name: values[f.name] for f in fields(group) if f.name in values})
+            for group in groups
+        }
+
+    def __getitem__(self, group: type[G]) -> G:
+        return next(settings for settings in self._settings.values() if isinstance(settings, group))
 
 
-def torch_device(compute: ComputeSettings) -> torch.device:
-    torch.set_num_threads(1)  # the layers are too small to share out, and waiting threads burn a core each
-    return choose_device(compute)
+def _as_declared(name: str, value: object, kind: Any) -> object:
+    for choice in get_args(kind) if isinstance(kind, UnionType) else [kind]:
+        if get_origin(choice) is tuple:
+            entries = [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+            entries = [entries] if isinstance(entries, str) else entries
+            if isinstance(entries, list | tuple) and all(isinstance(entry, str) for entry in entries):
+                return tuple(entries)
+        elif get_origin(choice) is Literal:
+            require(value in get_args(choice), f"{name} must be one of {', '.join(get_args(choice))}")
+            return value
+        elif type(value) is choice:
+            return value
+        elif choice is str and isinstance(value, timedelta):
+            return f"{value.total_seconds():f}s"
+        elif not isinstance(value, bool) and isinstance(
+            value, {int: Integral, float: Real, str: Real | str}.get(choice, ())
+        ):
+            return choice(value)
+    raise NextcellError(f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r:.60}")
+
+
+def moment(value: Moment | None, name: str, reading: LogSettings) -> int | None:
+    return None if value is None else times.parse_option(str(value), name, reading.timezone)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The layers are too small to share out, and waiting threads burn a core each."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def recipe_from(
@@ -26,7 +90,17 @@ def recipe_from(
     reading: LogSettings,
     retention: RetentionSettings,
     compute: ComputeSettings,
-    neighbours: Path | None = None,
+    neighbours: Place | None = None,
 ) -> Recipe:
-    listed = read_neighbours(neighbours, reading.encoding) if neighbours else Neighbours()
-    return Recipe(training, reading.timezone, retention, torch_device(compute), listed)
+    listed = read_neighbours(Path(neighbours), reading.encoding) if neighbours else Neighbours()
+    return Recipe(training, reading.timezone, retention, choose_device(compute), listed)
+
+
+def sites_from(sites: SiteMap | None, reading: LogSettings) -> Sites:
+    if not isinstance(sites, Mapping):
+        return EACH_CELL_A_SITE if sites is None else read_sites(Path(sites), reading.encoding)
+    require(
+        all(isinstance(name, str | Integral) and name != "" for pair in sites.items() for name in pair),
+        "sites must map cell ids to site names, each as text or an integer",
+    )
+    return Sites({str(cell): str(site) for cell, site in sites.items()})

@@ -1,35 +1,25 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import logging
 import sys
-import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
-from nextcell.compare_command import compare
+from nextcell import groups
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import (
-    FOREVER,
-    SECOND,
-    KafkaSettings,
-    LogSettings,
-    RetentionSettings,
-    parse_duration,
     require,
 )
+from nextcell.kafka_commands import kafka_app
 from nextcell.models.settings import (
     ComputeSettings,
-    RegistrySettings,
-    RetrainSettings,
-    TrainSettings,
-    TrustSettings,
 )
-from nextcell.options import Logs, Models, NeighboursFile, chosen, option, with_settings
-from nextcell.producers.settings import CitySettings, PaceSettings
+from nextcell.options import Logs, Models, NeighboursFile, SitesFile, option, with_settings
+from nextcell.producers.settings import CitySettings
 from nextcell.registry_commands import models_app
-from nextcell.stream.settings import EngineSettings, WorkerSettings
 
 app = typer.Typer(
     help="Predict each device's next cell from its handovers, and abstain when unsure. "
@@ -39,8 +29,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(kafka_app)
 app.add_typer(models_app, name="models")
-app.command()(compare)
 
 
 def main() -> None:
@@ -50,9 +40,18 @@ def main() -> None:
     try:
         app()
     except NextcellError as error:
-        sys.exit(f"nextcell: {' '.join(str(error).split())}")
+        _fail(str(error))
     except OSError as error:
-        sys.exit(f"nextcell: {error.filename}: {error.strerror}" if error.filename else f"nextcell: {error}")
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(problem: str) -> None:
+    from nextcell.logging_setup import logs_json, without_passwords
+
+    if logs_json():
+        logging.getLogger("nextcell").critical("%s", problem)
+        sys.exit(1)
+    sys.exit(f"nextcell: {without_passwords(' '.join(problem.split()))}")
 
 
 @app.command()
@@ -61,29 +60,23 @@ def demo(
     compute: ComputeSettings,
     out: Annotated[Path, option("out", "Folder for the log, the model and the outputs.")] = Path("demo"),
 ) -> None:
-    """Simulate a city, train on its first two days, and replay the third."""
-    from nextcell import display, jobs
-    from nextcell.arguments import recipe_from
-    from nextcell.events.logs import read_logs, write_log
-    from nextcell.models.registry import Registry
+    """Simulate a city, train on its first two days, replay the third, and write the report."""
+    from nextcell import api, display
+    from nextcell.events.logs import write_log
     from nextcell.producers.simulator import simulate as simulate_city
-    from nextcell.stream.engine import Engine
 
-    city, path = CitySettings(devices=120, cells=200, duration="3d"), out / "handovers.csv"
-    recipe = recipe_from(TrainSettings(set=("steps=1000",)), LogSettings(), RetentionSettings(), compute)
+    city = CitySettings(devices=120, cells=200, duration="3d", start="2024-06-10T06:00:00Z")
+    path, cut = out / "handovers.csv", "2024-06-12T06:00:00Z"
     out.mkdir(parents=True, exist_ok=True)
     display.say(f"Simulated {write_log(path, simulate_city(city)):,} events into {path}.\n")
-    log = read_logs([path], LogSettings())
-    cut = int(log.events.time[0]) + parse_duration("2d", "")
     with display.progress_bar() as progress:
-        registry = Registry(str(out / "registry"))
-        model = jobs.train(
-            jobs.before(log.events, cut), registry, recipe, RegistrySettings(), progress=progress
+        model = api.train(
+            path, out / "registry", until=cut, progress=progress, set=["steps=1000"], device=compute.device
         )
-        summary = jobs.replay(log, Engine(EngineSettings(), model), out / "replay", cut, progress=progress)
+        result = api.replay(path, model, out / "replay", score_from=cut, progress=progress)
     display.trained(model.name, model.manifest)
     display.say()
-    display.replayed(summary, out / "replay")
+    display.replayed(result)
 
 
 @app.command()
@@ -91,32 +84,26 @@ def demo(
 def train(
     logs: Logs,
     models: Models,
-    training: TrainSettings,
-    reading: LogSettings,
-    retention: RetentionSettings,
-    compute: ComputeSettings,
-    storage: RegistrySettings,
     neighbours: NeighboursFile = None,
     until: Annotated[str | None, option("until", "Train only on events before this time.")] = None,
     no_promote: Annotated[bool, option("no_promote", "Add the version without making it current.")] = False,
+    **options: Annotated[Any, groups.TRAIN],
 ) -> None:
     """Train a model on a log, certify its threshold, and make it the current version."""
-    from nextcell import display, jobs
-    from nextcell.arguments import moment, recipe_from
-    from nextcell.events.logs import read_logs
-    from nextcell.models.registry import Registry
+    from nextcell import api, display
 
-    recipe = recipe_from(training, reading, retention, compute, neighbours)
-    recipe.check()
-    cut, registry = moment(until, "--until", reading), Registry(models)
-    with display.progress_bar() as progress:
-        log = read_logs(logs, reading)
-        model = jobs.train(jobs.before(log.events, cut), registry, recipe, storage, not no_promote, progress)
-    display.dead_letters(log.dead_letters)
+    with display.notes(), display.progress_bar() as progress:
+        model = api.train(
+            logs,
+            models,
+            until=until,
+            neighbours=neighbours,
+            promote=not no_promote,
+            progress=progress,
+            **options,
+        )
     display.trained(model.name, model.manifest)
-    display.say(
-        f"\nSaved in {registry.location}{', but not made current' if no_promote else ', and now current'}."
-    )
+    display.say(f"\nSaved in {models}{', but not made current' if no_promote else ', and now current'}.")
 
 
 @app.command()
@@ -124,139 +111,51 @@ def train(
 def replay(
     logs: Logs,
     models: Models,
-    out: Annotated[Path, option("out", "Folder for the messages and summary.json.")],
-    engine: EngineSettings,
-    reading: LogSettings,
-    compute: ComputeSettings,
-    trust: TrustSettings,
-    recent: RetrainSettings,
+    out: Annotated[
+        Path | None, option("out", "Folder for the messages, summary.json and report.html.")
+    ] = None,
+    sites: SitesFile = None,
     score_from: Annotated[str | None, option("score_from", "Score only decisions from this time on.")] = None,
     retrain_every: Annotated[
         str | None, option("retrain_every", "Retrain after each such span of event time, as retrain would.")
     ] = None,
+    **options: Annotated[Any, groups.REPLAY],
 ) -> None:
-    """Run a log through the engine, and score the decisions. The registry is never changed."""
-    from nextcell import display, jobs
-    from nextcell.arguments import moment, recipe_from, torch_device
-    from nextcell.events.logs import read_logs
-    from nextcell.models.registry import Registry
-    from nextcell.stream.engine import Engine
-    from nextcell.stream.replay import Retraining
+    """Run a log through the engine, and report on the decisions. The registry is never changed.
 
-    device, registry = torch_device(compute), Registry(models, trust.names)
-    cut, model = moment(score_from, "--score-from", reading), registry.load_current(device)
-    retraining = None
-    if retrain_every:
-        target = {"target_error": engine.target_error} if engine.target_error else {}
-        recipe = recipe_from(TrainSettings(**target), reading, engine, compute)  # type: ignore[arg-type]
-        recipe = recipe.resuming(model, {"retention", *target}) if model else recipe
-        every = parse_duration(retrain_every, "--retrain-every")
-        retraining = Retraining(every, recipe, recent, max(registry.versions(), default=0) + 1)
-    require(bool(model or retraining), f"{registry.location} has no current model; run nextcell train first")
-    running = Engine(engine, model)
-    with display.progress_bar() as progress:
-        log = read_logs(logs, reading)
-        summary = jobs.replay(log, running, out, cut, retraining, progress)
-    display.dead_letters(log.dead_letters)
-    display.replayed(summary, out)
-
-
-@app.command()
-@with_settings
-def serve(
-    models: Models,
-    engine: EngineSettings,
-    kafka: KafkaSettings,
-    worker: WorkerSettings,
-    compute: ComputeSettings,
-    trust: TrustSettings,
-) -> None:
-    """Run a worker on Kafka. Start more to share the partitions."""
-    from nextcell import display
-    from nextcell.arguments import torch_device
-    from nextcell.models.registry import Registry
-    from nextcell.stream.engine import Engine
-    from nextcell.stream.worker import service
-
-    display.start_logging()
-    service.serve(Registry(models, trust.names), Engine(engine), torch_device(compute), kafka, worker)
-
-
-@app.command()
-@with_settings
-def retrain(
-    context: typer.Context,
-    models: Models,
-    recent: RetrainSettings,
-    training: TrainSettings,
-    reading: LogSettings,
-    retention: RetentionSettings,
-    kafka: KafkaSettings,
-    compute: ComputeSettings,
-    storage: RegistrySettings,
-    logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[LOG...]", help="Files to read in place of the topic.")
-    ] = None,
-    neighbours: NeighboursFile = None,
-    every: Annotated[str | None, option("every", "Keep running, and retrain this often, such as 1h.")] = None,
-) -> None:
-    """Train on recent events, and promote the new model if it does at least as well as the current one.
-
-    Training options that are not given are taken from the current model.
+    With - as the log, answer JSON lines from standard input on standard output.
     """
-    from nextcell import display, jobs, retrain_loop
-    from nextcell.arguments import recipe_from
-    from nextcell.models.registry import Registry
+    from nextcell import api, display
+    from nextcell.logging_setup import start_logging
 
-    span = parse_duration(every or "none", "--every")
-    period = None if span == FOREVER else span / SECOND
-    recipe = recipe_from(training, reading, retention, compute, neighbours)
-    registry = Registry(models, (training.backbone, training.selector))
-    retrainer = jobs.Retrainer(registry, recipe, chosen(context), recent, storage)
-    display.start_logging()
-    retrain_loop.run(retrainer, retrain_loop.Source(logs or [], reading, kafka), period)
-
-
-@app.command()
-@with_settings
-def publish(logs: Logs, pace: PaceSettings, kafka: KafkaSettings, reading: LogSettings) -> None:
-    """Send a log to the input topic, in time order and keyed by device."""
-    from nextcell import display
-    from nextcell.events.logs import read_logs
-    from nextcell.producers import publisher
-
-    with display.progress_bar() as progress:
-        log = read_logs(logs, reading)
-        sent = publisher.publish(
-            [log.events], kafka, pace, lambda n: progress("Publishing", n, len(log.events))
+    options |= {"sites": sites, "score_from": score_from, "retrain_every": retrain_every}
+    if logs == [Path("-")]:
+        start_logging()
+        api.replay_stream(
+            cast(io.BufferedIOBase, sys.stdin.buffer), sys.stdout.buffer, models, out, **options
         )
-    display.dead_letters(log.dead_letters)
-    display.say(f"Published {sent:,} events to {kafka.handovers}.")
+        return
+    require(out is not None, "pass --out, a folder for the messages and the report")
+    with display.notes(), display.progress_bar() as progress:
+        result = api.replay(logs, models, out, progress=progress, **options)
+    display.replayed(result)
 
 
 @app.command()
 @with_settings
-def simulate(
-    city: CitySettings,
-    pace: PaceSettings,
-    kafka: KafkaSettings,
-    out: Annotated[
-        Path | None, option("out", "A .csv or .jsonl file, perhaps .gz, in place of Kafka.")
+def compare(
+    logs: Logs,
+    out: Annotated[Path, option("out", "Folder for comparison.html, comparison.json and scores.parquet.")],
+    neighbours: NeighboursFile = None,
+    until: Annotated[
+        str | None,
+        option("until", "Train before this time and test from it. By default, the last fifth is tested."),
     ] = None,
+    **options: Annotated[Any, groups.COMPARE],
 ) -> None:
-    """Make up a city's handovers, and send them to Kafka or to a file."""
-    from nextcell import display
-    from nextcell.events import times
-    from nextcell.events.logs import write_log
-    from nextcell.producers import publisher, simulator
+    """Compare backbones and selectors on a log."""
+    from nextcell import api, display
 
-    end = times.parse_option(city.start, "--start", "UTC") + parse_duration(city.duration, "--duration")
-    if out is None:
-        sent = publisher.publish(simulator.simulate(city), kafka, pace, lambda sent: None)
-        display.say(f"Published {sent:,} events to {kafka.handovers}.")
-        return
-    require(
-        end <= time.time() * SECOND,
-        "the log would end in the future; shorten --duration or move --start back",
-    )
-    display.say(f"Wrote {write_log(out, simulator.simulate(city)):,} events to {out}.")
+    with display.notes(), display.progress_bar() as progress:
+        result = api.compare(logs, out, until=until, neighbours=neighbours, progress=progress, **options)
+    display.compared(result.figures, out)

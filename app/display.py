@@ -1,25 +1,27 @@
 """What the commands print: results on standard output, progress on standard error."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from nextcell.events.batch import DeadLetter
-from nextcell.models.manifest import Manifest
+from nextcell.logging_setup import without_passwords
+from nextcell.reports import wording
+from nextcell.reports.wording import percent
 
-_MOSTLY = 0.1  # well above the share of strangers that a model's fingerprint lets through
+if TYPE_CHECKING:
+    from nextcell.models.manifest import Manifest
+    from nextcell.results import Replay
 
 
 def say(line: str = "") -> None:
-    print(line, flush=True)
+    print(without_passwords(line), flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -39,30 +41,24 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
 
 
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.getLogger("nextcell").addHandler(handler)
-    logging.getLogger("nextcell").setLevel(logging.INFO)
+@contextmanager
+def notes() -> Iterator[None]:
+    """Print what the library has to say about its input, as part of the result."""
+    logger, handler = logging.getLogger("nextcell"), _Saying()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
-class _OneLine(logging.Formatter):
-    def formatException(self, ei: Any) -> str:  # noqa: N802
-        return ""
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def dead_letters(letters: Sequence[DeadLetter]) -> None:
-    if letters:
-        first = letters[0]
-        say(f"Left out {len(letters):,} bad rows ({_counts(Counter(letter.cause for letter in letters))}).")
-        say(f"  The first is {first.source['file']} line {first.source['line']}: {first.detail}")
-
-
-def trained(name: str, manifest: Manifest) -> None:
+def trained(name: str, manifest: "Manifest") -> None:
     data, figures = manifest.data, manifest.figures
     say(
         f"Model {name}: {manifest.settings['backbone']} and {manifest.settings['selector']}, from "
@@ -91,58 +87,38 @@ def trained(name: str, manifest: Manifest) -> None:
         say("With --fixed-threshold this model accepts nothing. By default, live labels decide.")
 
 
-def replayed(summary: Mapping[str, Any], out: Path) -> None:
-    say(
-        f"Read {summary['read']:,} events: {summary['predictions']:,} predictions, "
-        f"{summary['abstentions']:,} abstentions, {summary['repeats']:,} repeats, "
-        f"{summary['dead_letters']:,} dead letters."
-    )
+def replayed(result: "Replay") -> None:
+    summary = result.summary
+    say(wording.accounts(summary))
     if summary["abstentions"]:
-        say(f"Abstentions: {_counts(summary['abstention_reasons'])}.")
+        say(f"Abstentions: {wording.counts(summary['abstention_reasons'])}.")
     if attempts := summary["retraining"]:
         say(f"Retraining: {sum(bool(a['model']) for a in attempts)} of {len(attempts)} rounds changed model.")
-    say(
-        f"Scored {summary['scored']:,} decisions. Left out: {summary['before_score_from']:,} before "
-        f"--score-from, and {summary['never_labelled']:,} whose device never moved again "
-        f"({summary['predictions_never_labelled']:,} of them predictions)."
-    )
+    say(wording.scoring(summary))
     if summary["scored"]:
         say()
         groups = {"All": summary, "Ping-pong": summary["ping_pong"], "Other": summary["onward"]}
         table(
             ["Moves", "Scored", "Coverage", "Error", "Accuracy without abstaining"],
-            [
-                [
-                    name,
-                    f"{group['scored']:,}",
-                    *(percent(group[k]) for k in ("coverage", "error", "accuracy")),
-                ]
-                for name, group in groups.items()
-            ],
+            [[name, *wording.quality(group)] for name, group in groups.items()],
         )
-        say(f"\n{_verdict(summary)}")
-        if summary["trained_on"] > _MOSTLY:
-            say(
-                f"The model was trained on about {summary['trained_on']:.0%} of the scored moves, so these "
-                "figures flatter it. Use train --until and replay --score-from with the same time."
-            )
-    say(f"Messages and summary.json are in {out}")
+    say(f"\n{wording.answer(summary)}")
+    if summary["cache"]:
+        say(wording.recommendation(summary["cache"]))
+    for warning in wording.warnings(summary):
+        say(warning)
+    say(f"\nMessages and summary.json are in {result.folder}. The report is {result.report}")
 
 
-def _verdict(summary: Mapping[str, Any]) -> str:
-    if not summary["accepted"]:
-        return (
-            "Nothing was accepted: no predictions were shown to meet the target. Try a higher --target-error."
-        )
-    return (
-        f"Predicted {percent(summary['coverage'])} of handovers with {percent(summary['error'])} error, "
-        f"for a target of {summary['target_error'] * 100:g}%. AURC {summary['aurc']:.4f}."
-    )
+def compared(figures: Mapping[str, Any], out: Path) -> None:
+    from nextcell.reports import comparison_tables
+
+    say("\n".join(comparison_tables.notes(figures)))
+    for rows_of in (comparison_tables.backbones, comparison_tables.selectors):
+        say()
+        table(*rows_of(figures))
+    say(f"\n{comparison_tables.headline(figures)} Curves are in {out / 'comparison.html'}")
 
 
 def _threshold(threshold: float | None) -> str:
     return "not certified" if threshold is None else f"{threshold:.3f}"
-
-
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

@@ -1,18 +1,12 @@
-"""Whole jobs, joined from the other parts. They print nothing; the command line does."""
+"""Training and retraining against a registry."""
 
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-import orjson
-
-from nextcell.events import times
 from nextcell.events.batch import EventBatch
-from nextcell.events.logs import Log
-from nextcell.events.settings import require
+from nextcell.events.errors import NextcellError
 from nextcell.models import training
 from nextcell.models.examples import Progress, no_progress
 from nextcell.models.manifest import DamagedError
@@ -21,18 +15,6 @@ from nextcell.models.recipe import Recipe
 from nextcell.models.registry import Registry, first_usable
 from nextcell.models.retraining import Verdict, challenge
 from nextcell.models.settings import RegistrySettings, RetrainSettings
-from nextcell.reports.summary import summarise
-from nextcell.stream import replay as replaying
-from nextcell.stream.engine import Engine
-from nextcell.stream.replay import Retraining
-
-
-def before(events: EventBatch, until: int | None) -> EventBatch:
-    if until is None:
-        return events
-    first = times.iso(int(events.time[0]))
-    require(events.time[0] < until, f"the log starts at {first}, so it has nothing before --until")
-    return events[: int(events.time.searchsorted(until))]
 
 
 def train(
@@ -49,20 +31,10 @@ def train(
     return _record(model, Verdict(model, promote, reason), registry, storage)
 
 
-def replay(
-    log: Log,
-    engine: Engine,
-    out: Path,
-    score_from: int | None = None,
-    retraining: Retraining | None = None,
-    progress: Progress = no_progress,
-) -> dict[str, Any]:
-    out.mkdir(parents=True, exist_ok=True)
-    # A summary stands only beside the outputs that it describes.
-    (out / "summary.json").unlink(missing_ok=True)
-    summary = summarise(log, replaying.replay(log, engine, out, retraining, progress), engine, score_from)
-    (out / "summary.json").write_bytes(orjson.dumps(summary, option=orjson.OPT_INDENT_2))
-    return summary
+def required(model: Model | None, registry: Registry) -> Model:
+    if model is None:
+        raise NextcellError(f"{registry.location} has no current model; run nextcell train first")
+    return model
 
 
 @dataclass(frozen=True)

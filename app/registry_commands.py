@@ -1,6 +1,5 @@
 """`nextcell models`: looking after the registry."""
 
-import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -45,14 +44,8 @@ def promote(
     """Make a version current. Workers switch to it by themselves."""
     from nextcell.models.registry import Registry
 
-    require(
-        bool(re.fullmatch(r"v?[0-9]{1,9}", version)), f'"{version}" is not a version; write it like v0007'
-    )
-    registry, number = Registry(models, trust.names), int(version.removeprefix("v"))
-    require(
-        number in registry.versions(),
-        f"{registry.location} has no version {version}; see nextcell models list",
-    )
+    registry = Registry(models, trust.names)
+    number = registry.named(version)
     name = registry.load(number, _cpu()).name
     registry.promote(number)
     typer.echo(f"{name} is now current.")
@@ -81,8 +74,8 @@ def _cpu() -> "torch.device":
 
 
 def _describe(registry: "Registry", version: int) -> list[str]:
-    from nextcell.display import percent
     from nextcell.models.manifest import version_name
+    from nextcell.reports.wording import percent
 
     try:
         manifest, verdict = registry.manifest(version), registry.verdict(version)

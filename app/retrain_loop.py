@@ -1,21 +1,29 @@
 """Retraining once, or for as long as the process runs."""
 
+import asyncio
 import logging
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from nextcell import display
 from nextcell.events.batch import EventBatch
+from nextcell.events.control import Forgotten, read_forgotten
+from nextcell.events.decode import Decoder
 from nextcell.events.errors import NextcellError
-from nextcell.events.logs import read_pieces
-from nextcell.events.settings import KafkaSettings, LogSettings
-from nextcell.events.topic_reader import read_newest
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.logs import LogReader
+from nextcell.events.settings import LogSettings
+from nextcell.events.topic_reader import newest_records, receive
+from nextcell.events.topics import ensure_input_topic
 from nextcell.jobs import Retrainer
-from nextcell.models.retraining import Verdict, recent_events
+from nextcell.logging_setup import logs_json
+from nextcell.models.retraining import RecentEvents, Verdict
+from nextcell.models.settings import RetrainSettings
 
 logger = logging.getLogger(__name__)
 
@@ -26,14 +34,41 @@ _FIRST_MODEL_POLL_S = 10
 class Source:
     logs: list[Path]  # if none, the input topic
     reading: LogSettings
-    kafka: KafkaSettings
+    kafka: KafkaSettings | None  # for the topic, and for the devices to forget
+    decoder: Decoder
 
-    def pieces(self, most: int) -> Iterator[EventBatch]:
-        if not self.logs:
-            yield from read_newest(self.kafka, most)
-        for piece in read_pieces(self.logs, self.reading):
-            display.dead_letters(piece.dead_letters)
-            yield piece.events
+    def read(self, settings: RetrainSettings) -> tuple[EventBatch, dict[str, str]]:
+        """The recent events, and the columns that they came from."""
+        recent, reader = RecentEvents(settings), LogReader(self.logs, self.reading)
+        forgotten = asyncio.run(read_forgotten(self.kafka)) if self.kafka else Forgotten()
+
+        def add(events: EventBatch) -> None:
+            recent.add(
+                events[~forgotten.covers(events.device_id.tolist(), events.time)]
+                if len(forgotten)
+                else events
+            )
+
+        async def read_topic(kafka: KafkaSettings) -> None:
+            async for records in newest_records(kafka, await ensure_input_topic(kafka), settings.max_events):
+                add(_sharing_ids(receive(records, self.decoder, forgotten).events))
+
+        if self.kafka and not self.logs:
+            asyncio.run(read_topic(self.kafka))
+            return recent.newest(), self.decoder.chosen
+        if self.kafka is None:
+            logger.info("without --brokers, the requests of nextcell forget are not consulted")
+        for piece in reader:
+            add(piece.events)
+        return recent.newest(), reader.chosen[0]
+
+
+def _sharing_ids(events: EventBatch) -> EventBatch:
+    """One string per distinct id, in place of two per event."""
+    device_id, cell_id = (
+        np.array(list(map(sys.intern, ids)), object) for ids in (events.device_id, events.cell_id)
+    )
+    return replace(events, device_id=device_id, cell_id=cell_id)
 
 
 def run(retrainer: Retrainer, source: Source, period_s: float | None) -> None:
@@ -57,10 +92,11 @@ def run(retrainer: Retrainer, source: Source, period_s: float | None) -> None:
 
 def _round(retrainer: Retrainer, source: Source) -> bool:
     """Whether the registry is still without a model."""
-    events = recent_events(source.pieces(retrainer.settings.max_events), retrainer.settings)
+    events, columns = source.read(retrainer.settings)
+    retrainer = replace(retrainer, recipe=replace(retrainer.recipe, columns=columns))
     with display.progress_bar() as progress:
         verdict = retrainer.run(events, progress)
-    display.say(_describe(verdict))
+    (logger.info if logs_json() else display.say)(_describe(verdict))
     return retrainer.registry.current() is None
 
 

@@ -32,11 +32,11 @@ def rate(predict, windows, size):
     return events / (time.perf_counter() - started)
 
 
-def eager(predictor):
+def eager(network):
     @torch.inference_mode()
     def predict(windows):
-        inputs = [torch.from_numpy(array).to(predictor.device) for array in predictor.prepare(windows)]
-        return [output.cpu() for output in predictor.compute(inputs)]
+        inputs = [torch.from_numpy(array).to(network.device) for array in network.prepare(windows)]
+        return [output.cpu() for output in network.compute(inputs)]
 
     return predict
 
@@ -52,13 +52,13 @@ def main():
     for name in BACKBONES:
         settings = TrainSettings(backbone=name, set=("steps=300",) * (name != "markov"))
         files = to_files(train(events, Recipe(settings, device=device)))
-        predictor = from_files(files.__getitem__, 1, device, ()).predictor
+        network = from_files(files.__getitem__, 1, device, ()).network
         if device.type == "cuda":
-            predictor.predict(windows[-25_000:])  # settles the precision
+            network.predict(windows[-25_000:])  # settles the precision
         cells = []
         for size in SIZES:
-            ours = rate(predictor.predict, windows, size)
-            plain = rate(eager(predictor), windows, size) if device.type == "cuda" else None
+            ours = rate(network.predict, windows, size)
+            plain = rate(eager(network), windows, size) if device.type == "cuda" else None
             cells.append(f"{ours:,.0f}" + (f" ({ours / plain:.1f}x eager)" if plain else ""))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -1,6 +1,5 @@
 """Error and coverage when a simulated city changes its routes. Draws docs/drift.png."""
 
-import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -15,12 +14,20 @@ from nextcell.models.settings import RetrainSettings, TrainSettings
 from nextcell.models.training import train
 from nextcell.stream.decisions import Labels
 from nextcell.stream.engine import Engine
-from nextcell.stream.replay import Retraining, replay
+from nextcell.stream.replay import Listener, Retraining, replay
 from nextcell.stream.settings import EngineSettings
 from tests.samples import city
 
 HOUR = parse_duration("1h", "")
 TRAIN_HOURS, CHANGE_HOUR, HOURS, BIN_HOURS = 24, 40, 96, 2
+
+
+class KeepingLabels(Listener):
+    def __init__(self):
+        self.labels = []
+
+    def stepped(self, step):
+        self.labels.append(step.labels)
 
 
 def main():
@@ -38,9 +45,9 @@ def main():
         "| Threshold | Error before | Error after | Coverage before | Coverage after | Coverage, last day |"
     )
     for name, (fixed, retraining) in runs.items():
-        with tempfile.TemporaryDirectory() as out:
-            engine = Engine(EngineSettings(fixed_threshold=fixed), model)
-            labels = Labels.join(replay(Log(events, []), engine, Path(out), retraining).labels)
+        kept = KeepingLabels()
+        replay([Log(events, [])], Engine(EngineSettings(fixed_threshold=fixed), model), [kept], retraining)
+        labels = Labels.join(kept.labels)
         hour = (labels.decided_at - start) / HOUR
 
         def between(since, until, labels=labels, hour=hour):

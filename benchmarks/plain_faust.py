@@ -15,12 +15,12 @@ import numpy as np
 import torch
 import uvloop
 
-from nextcell.events.decode import decode
-from nextcell.events.settings import KafkaSettings
+from nextcell.events.decode import Decoder
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.settings import LogSettings
 from nextcell.events.state import PartitionRecord, State
 from nextcell.models.registry import Registry
 from nextcell.stream import messages
-from nextcell.stream.decisions import ACCEPTED
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 
@@ -45,24 +45,19 @@ app = faust.App(
 )
 table = app.Table("windows", changelog_topic=app.topic(kafka.changelog, acks=False), value_type=bytes)
 table.key_serializer = table.value_serializer = "raw"
-predictions, abstentions = app.topic(kafka.predictions), app.topic(kafka.abstentions)
+topics, decoder = {kind: app.topic(getattr(kafka, kind)) for kind in messages.KINDS}, Decoder(LogSettings())
 states = defaultdict(lambda: State(partition=PartitionRecord(epoch=1)))
 
 
 async def handle(partition, received):
-    events = decode([m.value for m in received], np.array([m.offset for m in received])).events
+    events = decoder.decode([m.value for m in received], np.array([m.offset for m in received])).events
     state = states[partition]
     state.devices = {m.key.decode(): table.data.get(m.key, b"") for m in received}
     step = engine.step(events, state)
     state.merge(step.change)
-    accepted = step.decisions.outcome == ACCEPTED
-    for topic, write, rows in (
-        (predictions, messages.predictions, accepted),
-        (abstentions, messages.abstentions, ~accepted),
-    ):
-        chosen = step.decisions[rows]
-        for device, value in zip(chosen.events.device_id, write(chosen), strict=True):
-            await topic.send(key=device.encode(), value=value, partition=partition)
+    for kind, written in messages.of(step).items():
+        for device, value in zip(written.causes.device_id, written.values, strict=True):
+            await topics[kind].send(key=device.encode(), value=value, partition=partition)
     return step.change.devices
 
 

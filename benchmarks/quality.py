@@ -12,7 +12,7 @@ from pathlib import Path
 
 import orjson
 
-from nextcell.display import percent
+from nextcell.reports.wording import percent
 from tests.cluster import NEXTCELL
 
 TARGETS = (0.1, 0.2, 0.3)

@@ -8,10 +8,10 @@ from aiokafka.partitioner import DefaultPartitioner
 
 from nextcell.events.batch import EventBatch
 from nextcell.events.device_record import WINDOW
-from nextcell.events.kafka import ensure_worker_topics
 from nextcell.events.sender import open_sender
 from nextcell.events.settings import FOREVER
 from nextcell.events.state import PartitionRecord, State
+from nextcell.events.topics import ensure_worker_topics
 from nextcell.events.windows import ARRIVAL, advance
 from nextcell.models.model import Model
 from nextcell.models.recipe import Recipe

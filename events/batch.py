@@ -27,10 +27,13 @@ class EventBatch:
         return cls(np.array(device_ids, object), np.array(cell_ids, object), keys_of(cell_ids), time, offset)
 
     @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(batch, f.name) for batch in batches]) for f in fields(cls)))
+
+    @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
         """The events of several sources in time order. Equal times keep their order."""
-        columns = [np.concatenate([getattr(batch, f.name) for batch in batches]) for f in fields(cls)]
-        joined = cls(*columns)
+        joined = cls.concatenate(batches)
         events = joined[np.argsort(joined.time, kind="stable")]
         events.offset[:] = np.arange(len(events))
         return events

@@ -1,7 +1,12 @@
-"""JSON records to events, and back. Kafka topics and JSON Lines files share this code."""
+"""Records to events, and back. Kafka topics, JSON Lines files and the Python API share this code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
+from datetime import time as time_of_day
+from functools import lru_cache, partial
+from numbers import Integral, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,19 +16,35 @@ import polars as pl
 from nextcell.events import times
 from nextcell.events.arrays import Ints
 from nextcell.events.batch import CELL, DEVICE, FIELDS, MAX_ID_LENGTH, MAX_RECORD_BYTES, TIME, EventBatch
-from nextcell.events.settings import SECOND
+from nextcell.events.fields import Fields, LayoutError, MissingFieldError, chosen_names
+from nextcell.events.settings import SECOND, LogSettings
+from nextcell.events.times import TimeReader
 
 Fault = tuple[str, str]  # cause, detail
+Getter = Callable[[Any], Any]
+Parse = Callable[[Any], Any]
+
+_SHAPES = 256  # sets of keys whose layout is remembered
+_EARLY_STAMP = 300 * SECOND  # how far a record's own date may trail the event in it
 
 
 @dataclass(frozen=True)
 class Decoded:
     events: EventBatch
     faults: dict[int, Fault]  # by position among the records
+    second_pass: Ints  # per event, as in `Times`
+
+    def as_of(self, received: Ints | int) -> EventBatch:
+        """The events of a live feed: one from a repeated hour is in its second pass if that had begun."""
+        if self.second_pass.any():
+            later = self.events.time + self.second_pass
+            is_later = (received >= later - _EARLY_STAMP) & (received < later + 2 * self.second_pass)
+            self.events.time[is_later] = later[is_later]
+        return self.events
 
 
-class _BadRecordError(Exception):
-    pass
+class BadRecordError(Exception):
+    """Its arguments are a `Fault`."""
 
 
 def missing_field(field: str) -> Fault:
@@ -34,58 +55,99 @@ def long_id(field: str) -> Fault:
     return "too_large", f"{field} is longer than {MAX_ID_LENGTH} characters"
 
 
-def decode(
-    values: Sequence[bytes | None],
-    offsets: Ints,
-    keys: Sequence[bytes | None] | None = None,
-    timezone: str = "UTC",
-) -> Decoded:
-    """Read each record as one event. Where `keys` are given, each must be its record's device."""
-    devices: list[str] = []
-    cells: list[str] = []
-    stamps: list[Any] = []
-    faults: dict[int, Fault] = {}
-    text_times: dict[int, str] = {}
-    for row, value in enumerate(values):
-        try:
-            if not value or len(value) > MAX_RECORD_BYTES:
-                raise _size_error(value)
-            record = orjson.loads(value)
-            device, cell, stamp = record[DEVICE], record[CELL], record[TIME]
-            if type(device) is not str or not 0 < len(device) <= MAX_ID_LENGTH:
-                device = _as_id(device, DEVICE)
-            if type(cell) is not str or not 0 < len(cell) <= MAX_ID_LENGTH:
-                cell = _as_id(cell, CELL)
-            if keys is not None and keys[row] != device.encode():
-                raise _BadRecordError("wrong_key", f"the key is not {DEVICE}, so its window could be split")
-            if type(stamp) is not float and type(stamp) is not int:
-                text_times[row], stamp = _as_time_text(stamp), 0
-        except _BadRecordError as error:
-            faults[row] = error.args
-        except orjson.JSONDecodeError as error:
-            faults[row] = "not_json", f"the record is not one whole JSON object: {error.msg}"
-        except KeyError as error:
-            faults[row] = missing_field(error.args[0])
-        except TypeError:
-            faults[row] = "not_json", f"the record is not an object with {', '.join(FIELDS)}"
-        else:
+def parse_json(value: bytes | str | None) -> Any:
+    if not value or len(value) > MAX_RECORD_BYTES:
+        raise size_error(value)
+    return orjson.loads(value)
+
+
+def size_error(value: bytes | str | None) -> BadRecordError:
+    if not value:
+        return BadRecordError("empty", "the record has no value")
+    return BadRecordError("too_large", f"the record has {len(value)} bytes; the limit is {MAX_RECORD_BYTES}")
+
+
+class Decoder:
+    """A record's fields depend on its own keys alone, so no restart or batching can change its reading."""
+
+    def __init__(
+        self, settings: LogSettings, parse: Parse = parse_json, file_name: str | None = None
+    ) -> None:
+        """With `file_name`, the records are a file's, and that is the device of any which names none."""
+        self._fields, self._parse, self._file_name = Fields.of(settings), parse, file_name
+        self.times = TimeReader(settings.timezone, settings.time_format, infers_order=file_name is not None)
+        self.chosen: dict[str, str] = {}  # for the first record that could be read
+        self._getter_for = lru_cache(_SHAPES)(self._make_getter)
+
+    def for_many_devices(self) -> None:
+        self._file_name = None
+        self._getter_for.cache_clear()
+
+    def decode(self, values: Sequence[Any], offsets: Ints) -> Decoded:
+        """Read each record as one event."""
+        parse, getter_for, formatted = self._parse, self._getter_for, bool(self.times.format)
+        devices: list[str] = []
+        cells: list[str] = []
+        stamps: list[Any] = []
+        faults: dict[int, Fault] = {}
+        texts: dict[int, tuple[str, ...]] = {}
+        for row, value in enumerate(values):
+            try:
+                record = parse(value)
+                if type(record) is not dict and not isinstance(record, Mapping):
+                    raise BadRecordError("not_json", f"the record is not an object with {', '.join(FIELDS)}")
+                device, cell, stamp = getter_for(*record)(record)
+                if type(device) is not str or not 0 < len(device) <= MAX_ID_LENGTH:
+                    device = _as_id(device, DEVICE)
+                if type(cell) is not str or not 0 < len(cell) <= MAX_ID_LENGTH:
+                    cell = _as_id(cell, CELL)
+                if formatted or (type(stamp) is not float and type(stamp) is not int):
+                    texts[row], stamp = _as_time_texts(stamp), 0
+            except BadRecordError as error:
+                faults[row], device, cell, stamp = error.args, "", "", 0
+            except orjson.JSONDecodeError as error:
+                faults[row] = "not_json", f"the record is not one whole JSON object: {error.msg}"
+                device, cell, stamp = "", "", 0
             devices.append(device)
             cells.append(cell)
             stamps.append(stamp)
-            continue
-        devices.append("")
-        cells.append("")
-        stamps.append(0)
 
-    time = times.from_numbers(np.array(stamps, np.float64))
-    if text_times:
-        time[list(text_times)] = times.from_texts(pl.Series(list(text_times.values())), timezone)
-    for row in np.flatnonzero(times.unusable(time)).tolist():
-        faults[row] = times.fault(time[row], text_times.get(row, stamps[row]))
-    events = EventBatch.of(devices, cells, time, offsets)
-    if faults:
-        events = events[np.delete(np.arange(len(events)), list(faults))]
-    return Decoded(events, dict(sorted(faults.items())))
+        time, second_pass = self._read_times(stamps, texts)
+        for row in np.flatnonzero(times.unusable(time)).tolist():
+            faults[row] = times.fault(
+                time[row], " ".join(texts.get(row, [str(stamps[row])])), self.times.format
+            )
+        events = EventBatch.of(devices, cells, time, offsets)
+        if faults:
+            good = np.delete(np.arange(len(events)), list(faults))
+            events, second_pass, faults = events[good], second_pass[good], dict(sorted(faults.items()))
+        return Decoded(events, faults, second_pass)
+
+    def _read_times(self, stamps: list[Any], texts: dict[int, tuple[str, ...]]) -> tuple[Ints, Ints]:
+        time, second_pass = times.from_numbers(np.array(stamps, np.float64)), np.zeros(len(stamps), np.int64)
+        texts |= {row: (str(stamps[row]),) for row in np.flatnonzero(time == times.COMPACT).tolist()}
+        for width in set(map(len, texts.values())):
+            rows = [row for row, parts in texts.items() if len(parts) == width]
+            found = self.times.read([pl.Series([texts[row][part] for row in rows]) for part in range(width)])
+            time[rows], second_pass[rows] = found.first, found.second_pass
+        return time, second_pass
+
+    def _make_getter(self, *keys: Any) -> Getter:
+        """From a record with these keys to its device, cell and time; a field of several parts is a tuple."""
+        nested = {name for names in self._fields.given.values() for name in names if "." in name} - set(keys)
+        names = [*map(str, keys), *nested]
+        try:
+            layout = self._fields.locate(names, may_lack_device=self._file_name is not None)
+        except LayoutError as error:
+            cause = "missing_field" if isinstance(error, MissingFieldError) else "ambiguous_field"
+            return partial(_refuse, (cause, f"the record {error}"))
+        self.chosen = self.chosen or chosen_names(layout, names)
+        if all(len(places) == 1 and places[0] < len(keys) for places in layout.values()):
+            return itemgetter(*(keys[places[0]] for places in layout.values()))
+        paths = [[(keys[p],) if p < len(keys) else names[p].split(".") for p in layout[f]] for f in FIELDS]
+        return lambda record: [
+            tuple(_follow(record, path) for path in parts) or self._file_name for parts in paths
+        ]
 
 
 def encode(events: EventBatch) -> list[bytes]:
@@ -96,25 +158,40 @@ def encode(events: EventBatch) -> list[bytes]:
     ]
 
 
-def _size_error(value: bytes | None) -> _BadRecordError:
-    if not value:
-        return _BadRecordError("empty", "the record has no value")
-    return _BadRecordError("too_large", f"the record has {len(value)} bytes; the limit is {MAX_RECORD_BYTES}")
+def _refuse(fault: Fault, record: object) -> None:
+    raise BadRecordError(*fault)
+
+
+def _follow(record: Any, path: Sequence[Any]) -> Any:
+    for step in path:
+        if isinstance(record, Mapping):
+            record = record.get(step)
+        else:
+            listed = isinstance(record, list) and step.isdecimal() and int(step) < len(record)
+            record = record[int(step)] if listed else None
+    return record
 
 
 def _as_id(value: object, field: str) -> str:
-    if type(value) is int:
-        return str(value)
-    if value is None or value == "":
-        raise _BadRecordError(*missing_field(field))
-    if type(value) is str:
-        raise _BadRecordError(*long_id(field))
-    raise _BadRecordError("bad_id", f"{field} is neither text nor a 64-bit integer")
+    parts = value if type(value) is tuple else (value,)
+    for part in parts:
+        if part is None or (isinstance(part, str) and not part):
+            raise BadRecordError(*missing_field(field))
+        # A cell may be known only by its mast's latitude and longitude.
+        if isinstance(part, bool) or not isinstance(part, (str, Integral if len(parts) == 1 else Real)):
+            raise BadRecordError("bad_id", f"{field} is neither text nor a 64-bit integer")
+    if len(text := "-".join(map(str, parts))) > MAX_ID_LENGTH:
+        raise BadRecordError(*long_id(field))
+    return text
 
 
-def _as_time_text(value: object) -> str:
-    if value is None or value == "":
-        raise _BadRecordError(*missing_field(TIME))
-    if type(value) is not str:
-        raise _BadRecordError("bad_time", f"{TIME} is neither a number nor text")
-    return value.strip()
+def _as_time_texts(value: object) -> tuple[str, ...]:
+    if type(value) is str and value:
+        return (value.strip(),)
+    parts = value if type(value) is tuple else (value,)
+    for part in parts:
+        if part is None or (isinstance(part, str) and not part):
+            raise BadRecordError(*missing_field(TIME))
+        if isinstance(part, bool) or not isinstance(part, str | Real | date | time_of_day | np.datetime64):
+            raise BadRecordError("bad_time", f"{TIME} is neither a number nor text")
+    return tuple(str(part).strip() for part in parts)

@@ -22,8 +22,8 @@ HEADER = np.dtype(
         ("version", "u1"),
         ("decision", "u1"),
         ("prefetch", "u1"),
-        ("unused", "u1"),
-        ("arrivals", "<u4"),
+        ("arrivals", "u1"),
+        ("erasure", "<u4"),  # marks the request to forget this device that was known when the window began
         ("epoch", "<u4"),
         ("model", "<u4"),
         ("offset", "<i8"),
@@ -64,6 +64,17 @@ def progress(record: bytes) -> tuple[int, int]:
     return int.from_bytes(record[8:12], "little"), int.from_bytes(record[16:24], "little", signed=True)
 
 
+def erasure_marks(requested: Ints) -> Ints:
+    """From the times of requests. Never 0, which is the mark of a device that has none."""
+    return requested % (2**32 - 1) + 1
+
+
+def with_erasure_mark(record: bytes, requested: int) -> bytes:
+    header = read_headers([record]).copy()
+    header["erasure"] = erasure_marks(np.array([requested]))
+    return header.tobytes() + record[HEADER.itemsize :]
+
+
 def unpack(records: Sequence[bytes], room: Ints) -> Devices:
     """Leave `room[d]` free places after each device's arrivals. An empty record is a new device."""
     lengths = np.fromiter(map(len, records), np.int64, len(records))
@@ -94,7 +105,7 @@ def _unpack(
             for word in range(_HEADER_WORDS):
                 header_words[d * _HEADER_WORDS + word] = words[first_word[d] + word]
         start[d] = size
-        end[d] = size + header[d]["arrivals"]
+        end[d] = size + np.int64(header[d]["arrivals"])
         size = end[d] + room[d]
     cells = np.empty(size, np.int64)
     times = np.empty(size, np.int64)

@@ -1,96 +1,83 @@
-"""Reaching Kafka: the one place that configures clients, and the topics that nextcell needs."""
+"""Reaching Kafka: the one place that configures clients, and explains why they fail."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any
 
-from aiokafka import errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka import AIOKafkaConsumer, errors
+from aiokafka.admin import AIOKafkaAdminClient
 
 from nextcell.events.errors import NextcellError
-from nextcell.events.settings import KafkaSettings, require
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.security import security_options
 
 CONNECT_TIMEOUT_S = 10
-_DEFAULT_CONFIG: dict[str, str] = {}
-CHANGELOG_CONFIG = {
-    "cleanup.policy": "compact",
-    # Time to overwrite a stale record from an evicted worker before compaction makes it the only one.
-    "min.compaction.lag.ms": str(3600 * 1000),
-    # Only closed segments are compacted, and a forgotten device must leave the disk too.
-    "segment.ms": str(24 * 3600 * 1000),
-    "segment.bytes": str(256 * 2**20),
-}
 
 
 def client_options(kafka: KafkaSettings) -> dict[str, Any]:
-    return {"bootstrap_servers": kafka.servers, "client_id": "nextcell"}
+    return {"bootstrap_servers": kafka.servers, "client_id": "nextcell", **security_options(kafka)}
+
+
+def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[Any]:
+    return connected(AIOKafkaAdminClient(**client_options(kafka)), kafka)
+
+
+def open_reader(kafka: KafkaSettings, **options: Any) -> AbstractAsyncContextManager[Any]:
+    """A consumer outside any group."""
+    usual = {
+        "auto_offset_reset": "earliest",
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+    }
+    return connected(AIOKafkaConsumer(**client_options(kafka), **usual, **options), kafka)
 
 
 @asynccontextmanager
 async def connected(client: Any, kafka: KafkaSettings) -> AsyncIterator[Any]:
     """Start any aiokafka client, and turn its failures into one line."""
     try:
-        try:
-            await asyncio.wait_for(client.start(), CONNECT_TIMEOUT_S)
-        except (errors.KafkaError, OSError) as error:
-            raise NextcellError(
-                f"cannot reach Kafka at {kafka.brokers}; check that it runs, or pass --brokers HOST:PORT"
-            ) from error
+        with _failed_attempts() as attempts:
+            try:
+                await asyncio.wait_for(client.start(), CONNECT_TIMEOUT_S)
+            except (errors.KafkaConnectionError, OSError) as error:
+                raise NextcellError(_why_unreachable(kafka, attempts[-1] if attempts else error)) from error
         yield client
     except errors.KafkaTimeoutError as error:
         raise NextcellError(f"Kafka at {kafka.brokers} stopped answering") from error
     except errors.KafkaError as error:
-        raise NextcellError(f"Kafka at {kafka.brokers} failed: {error!r}") from error
+        raise NextcellError(f"Kafka at {kafka.brokers} failed: {error!r}{hint_for(error)}") from error
     finally:
         # A producer waits for its unsent records, which is for ever when the broker is gone.
         closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
         await asyncio.wait([closing], timeout=CONNECT_TIMEOUT_S)
 
 
-async def ensure_input_topic(kafka: KafkaSettings) -> int:
-    """Return its number of partitions."""
-    async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
-        return (await _ensure(admin, {kafka.handovers: _DEFAULT_CONFIG}, kafka.partitions))[kafka.handovers]
+def hint_for(error: BaseException) -> str:
+    return "; nextcell topics lists the rights needed" * ("AuthorizationFailed" in repr(error))
 
 
-async def ensure_worker_topics(kafka: KafkaSettings) -> dict[str, int]:
-    """Create what is missing, sized like the input topic. Return each topic's number of partitions."""
-    partitions = await ensure_input_topic(kafka)
-    wanted = dict.fromkeys(kafka.outputs, _DEFAULT_CONFIG) | {kafka.changelog: CHANGELOG_CONFIG}
-    async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
-        sizes = await _ensure(admin, wanted, partitions)
-    check_changelog_size(kafka, partitions, sizes[kafka.changelog])
-    return {kafka.handovers: partitions, **sizes}
-
-
-def check_changelog_size(kafka: KafkaSettings, inputs: int, changelogs: int) -> None:
-    require(
-        inputs == changelogs,
-        f"{kafka.handovers} has {inputs} partitions but {kafka.changelog} has {changelogs}, so stored "
-        f"windows would not meet their devices; stop all workers and delete {kafka.changelog} "
-        "to start with empty windows",
+def _why_unreachable(kafka: KafkaSettings, cause: BaseException) -> str:
+    if isinstance(cause, ConnectionRefusedError) or "Connect call failed" in str(cause):
+        return f"cannot reach Kafka at {kafka.brokers}; check that it runs, or pass --brokers HOST:PORT"
+    return (
+        f"cannot reach Kafka at {kafka.brokers} by {kafka.protocol}: {str(cause) or 'no answer'}; "
+        "check the address, and the TLS and SASL options"
     )
 
 
-async def _ensure(admin: Any, configs: Mapping[str, dict[str, str]], partitions: int) -> dict[str, int]:
-    sizes = await _sizes(admin, configs)
-    missing = [NewTopic(name, partitions, 1, topic_configs=configs[name]) for name in configs.keys() - sizes]
-    for topic in missing:
-        topic.replication_factor = -1  # the broker's default, which NewTopic's constructor refuses
-    if missing:
-        for name, code, reason in (await admin.create_topics(missing)).topic_errors:
-            if code not in (0, errors.TopicAlreadyExistsError.errno):
-                raise NextcellError(f"cannot create topic {name}: {reason or errors.for_code(code).message}")
-    # Brokers learn of a new topic a moment after the controller has made it.
-    for _ in range(CONNECT_TIMEOUT_S * 10):
-        if len(sizes := await _sizes(admin, configs)) == len(configs):
-            return sizes
-        await asyncio.sleep(0.1)
-    raise NextcellError(f"Kafka does not show the topics {', '.join(configs.keys() - sizes)}; check rights")
+@contextmanager
+def _failed_attempts() -> Iterator[list[BaseException]]:
+    """aiokafka only logs why a first connection failed, as for a wrong password."""
+    attempts: list[BaseException] = []
 
+    def note(record: logging.LogRecord) -> bool:
+        attempts.extend(value for value in record.args or () if isinstance(value, BaseException))
+        return True
 
-async def _sizes(admin: Any, names: Iterable[str]) -> dict[str, int]:
-    # Asking for all topics, since naming a missing one can make the broker create it with its own defaults.
-    found = {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
-    return {name: found[name] for name in names if found.get(name)}
+    logging.getLogger("aiokafka").addFilter(note)
+    try:
+        yield attempts
+    finally:
+        logging.getLogger("aiokafka").removeFilter(note)

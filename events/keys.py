@@ -1,4 +1,4 @@
-"""64-bit keys for ids. Stored windows, saved models and message ids all depend on these functions."""
+"""64-bit keys for ids, and finding one among many. Stored data and message ids depend on these keys."""
 
 from collections.abc import Collection
 
@@ -21,3 +21,25 @@ def mix(key: int, value: int) -> int:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64(bits ^ (bits >> np.uint64(31)))  # type: ignore[return-value]
+
+
+def directory(keys: Ints) -> Ints:
+    """Keys are uniform hashes, so their leading bits say where to look among the sorted ones."""
+    buckets = max(len(keys), 1)
+    return np.searchsorted(_bucket(keys, buckets), np.arange(buckets + 1))
+
+
+@compiled
+def _bucket(key: Ints, buckets: int) -> Ints:
+    bucket: Ints = (((key >> 33) + 2**30) * buckets) >> 31
+    return bucket
+
+
+@compiled
+def find(keys: Ints, key_directory: Ints, key: int) -> int:
+    """The place of a key, or -1."""
+    bucket = _bucket(key, len(key_directory) - 1)  # type: ignore[arg-type]
+    for place in range(key_directory[bucket], key_directory[bucket + 1]):
+        if keys[place] == key:
+            return place
+    return -1

@@ -1,28 +1,43 @@
-"""Reading log files into one time-ordered batch, and writing one."""
+"""Logs as users have them, in files or frames, as events and dead letters in their own order."""
 
-import gzip
-import io
-import zlib
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
-from typing import IO
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
-from nextcell.events import tables
+from nextcell.events import clock_change, files, formats
 from nextcell.events.arrays import Ints
-from nextcell.events.batch import CELL, DEVICE, FIELDS, TIME, DeadLetter, EventBatch
-from nextcell.events.decode import Decoded, decode, encode
+from nextcell.events.batch import CELL, DEVICE, TIME, DeadLetter, EventBatch
+from nextcell.events.decode import BadRecordError, Decoded, Decoder, encode, parse_json
 from nextcell.events.errors import NextcellError
-from nextcell.events.settings import SECOND, LogSettings
+from nextcell.events.fields import Fields, chosen_names
+from nextcell.events.settings import FILE_NAME, SECOND, LogSettings, require
+from nextcell.events.tables import BAD_ENCODING, Table
+from nextcell.events.times import TimeReader
 
-_JSON_LINES = {".jsonl", ".ndjson", ".json"}
-_WRITABLE = _JSON_LINES | {".csv"}
-_PIECE_CHARACTERS = 16 * 2**20
+logger = logging.getLogger(__name__)
+
+FRAME_NAME = "the frame"
+_WRITABLE = {*files.JSON_LINES, ".csv"}
+_SAMPLED_RECORDS = 100  # of a JSON file, to see whether it names devices
+_MUDDLED = (
+    "ambiguous_time",
+    "this local time came twice as clocks went back, and the rows' order does not show which it is",
+)
+
+
+class PandasFrame(Protocol):
+    def reset_index(self) -> Any: ...
+
+
+Frame = pl.DataFrame | pl.LazyFrame | PandasFrame
+Source = str | PathLike[str] | Sequence[str | PathLike[str]] | Frame
 
 
 @dataclass(frozen=True)
@@ -32,59 +47,122 @@ class Log:
 
 
 @dataclass(frozen=True)
-class _Piece:
+class Piece:
     decoded: Decoded
     lines: Ints  # of each row
     record: Callable[[int], bytes]  # the text of a row
 
-
-def read_logs(paths: Sequence[Path], settings: LogSettings) -> Log:
-    pieces = list(read_pieces(paths, settings))
-    if not any(len(piece.events) for piece in pieces):
-        raise NextcellError(f"there are no events in {', '.join(map(str, paths))}")
-    letters = [letter for piece in pieces for letter in piece.dead_letters]
-    return Log(EventBatch.join([piece.events for piece in pieces]), letters)
+    def dead_letters(self, name: str) -> list[DeadLetter]:
+        return [
+            DeadLetter(*fault, {"file": name, "line": int(self.lines[row])}, self.record(row))
+            for row, fault in self.decoded.faults.items()
+        ]
 
 
-def read_pieces(paths: Sequence[Path], settings: LogSettings) -> Iterator[Log]:
-    """The files in parts of bounded size, in their own order. Bad rows become dead letters."""
-    for path in paths:
-        rows = bad = 0
-        with explaining_failures(path):
-            for piece in _pieces_of(path, settings):
-                faults = piece.decoded.faults
-                rows, bad = rows + len(piece.lines), bad + len(faults)
-                if bad > rows / 2:
-                    raise _misread(path, piece, f"{bad:,} of {rows:,} rows are bad")
-                letters = [
-                    DeadLetter(*fault, {"file": str(path), "line": int(piece.lines[row])}, piece.record(row))
-                    for row, fault in faults.items()
-                ]
-                yield Log(piece.decoded.events, letters)
+class LogReader:
+    """Yields parts of bounded size. What it finds out about the log goes to the logger, for the user."""
+
+    def __init__(self, source: Source, settings: LogSettings) -> None:
+        self._source, self._settings, self._fields = source, settings, Fields.of(settings)
+        self.chosen: list[dict[str, str]] = []  # each choice of columns, as options
+        self.met_local_times = False
+
+    def __iter__(self) -> Iterator[Log]:
+        causes, first, events, names = Counter[str](), None, 0, []
+        for name, pieces in self._inputs():
+            names.append(name)
+            with files.explaining_failures(name):
+                for log in _placed_in_time(name, _checked(name, pieces)):
+                    causes.update(letter.cause for letter in log.dead_letters)
+                    first, events = first or next(iter(log.dead_letters), None), events + len(log.events)
+                    yield log
+        require(events > 0, f"there are no events in {', '.join(names)[:300]}")
+        if first:
+            listed = ", ".join(f"{count:,} {cause}" for cause, count in causes.items())
+            where = f"{first.source['file']} line {first.source['line']}"
+            logger.warning(
+                "Left out %s bad rows (%s).\n  The first is %s: %s",
+                f"{causes.total():,}",
+                listed,
+                where,
+                first.detail,
+            )
+
+    def _inputs(self) -> Iterator[tuple[str, Iterator[Piece]]]:
+        source: Any = self._source
+        if is_frame(source):
+            yield FRAME_NAME, self._of_tables(tables_of_frame(source, self._fields), FRAME_NAME, "")
+            return
+        places = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+        require(
+            bool(places) and all(isinstance(place, str | PathLike) for place in places),
+            "a log is a path, a list of paths, or a pandas or polars frame",
+        )
+        paths = files.find_files(map(Path, places))
+        for path, device in zip(paths, files.device_names(paths), strict=True):
+            yield str(path), self._of_file(path, device)
+
+    def _of_file(self, path: Path, device: str) -> Iterator[Piece]:
+        if files.kind(path) not in files.JSON_LINES:
+            yield from self._of_tables(
+                files.read_tables(path, self._fields, self._settings.encoding), str(path), device
+            )
+            return
+        decoder = Decoder(self._settings, _parse_line, device)
+        for number, (first_line, text) in enumerate(files.read_texts(path, self._settings.encoding)):
+            lines, records = filled_lines(text.encode(), first_line)
+            if number == 0 and self._name_devices(records[:_SAMPLED_RECORDS]):
+                decoder.for_many_devices()
+            piece = Piece(decoder.decode(records, lines), lines, records.__getitem__)
+            self._note(str(path), decoder.chosen, decoder.times)
+            yield piece
+
+    def _name_devices(self, records: list[bytes]) -> bool:
+        return len(Decoder(self._settings).decode(records, np.arange(len(records))).events) > 0
+
+    def _of_tables(self, tables: Iterator[Table], name: str, device: str) -> Iterator[Piece]:
+        reader = TimeReader(self._settings.timezone, self._settings.time_format, infers_order=True)
+        for table in tables:
+            piece = Piece(table.to_events(reader, device), table.lines, table.record)
+            self._note(name, chosen_names(table.layout, table.names), reader)
+            yield piece
+
+    def _note(self, name: str, chosen: dict[str, str], reader: TimeReader) -> None:
+        if chosen and chosen not in self.chosen:
+            self.chosen.append(chosen)
+            device = "the file's name" if chosen["ue"] == FILE_NAME else chosen["ue"]
+            logger.info(
+                "Reading %s: the device is %s, the cell %s, the time %s.",
+                name,
+                device,
+                chosen["cell"],
+                chosen["time"],
+            )
+        if reader.met_local_times and not self.met_local_times:
+            self.met_local_times = True
+            logger.info("Times without a zone are read in %s.", self._settings.timezone)
 
 
-def read_tables(path: Path, fields: Sequence[str], encoding: str) -> Iterator[tables.Table]:
-    if _kind(path) == ".parquet":
-        return tables.from_parquet(path, fields)
-    return tables.from_csv(path, fields, _texts_of(path, encoding))
+def is_frame(source: object) -> bool:
+    return isinstance(source, pl.DataFrame | pl.LazyFrame) or hasattr(source, "itertuples")
 
 
-@contextmanager
-def explaining_failures(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, UnicodeError, zlib.error, pl.exceptions.PolarsError) as error:
-        reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
-        raise NextcellError(f"cannot read {path}: {reason}") from error
+def tables_of_frame(frame: Any, fields: Fields) -> Iterator[Table]:
+    yield from formats.from_frame(formats.as_polars(frame), fields, may_lack_device=False)
+
+
+def filled_lines(text: bytes, first_line: int) -> tuple[Ints, list[bytes]]:
+    filled = {n: line for n, line in enumerate(text.split(b"\n"), first_line) if line and not line.isspace()}
+    return np.array(list(filled), np.int64), list(filled.values())
 
 
 def write_log(path: Path, batches: Iterable[EventBatch]) -> int:
-    if _kind(path) not in _WRITABLE:
-        raise NextcellError(f"{path}: name the file .csv or .jsonl, with .gz after it if you like")
+    if files.kind(path) not in _WRITABLE:
+        raise NextcellError(f"{path}: name the file .csv or .jsonl, with .gz or .zst after it if you like")
     written = 0
-    with _open(path, "wb") as file:
+    with files.open_file(path, "wb") as file:
         for batch in filter(len, batches):
-            if _kind(path) in _JSON_LINES:
+            if files.kind(path) in files.JSON_LINES:
                 file.write(b"\n".join(encode(batch)) + b"\n")
             else:
                 ids = {DEVICE: batch.device_id.tolist(), CELL: batch.cell_id.tolist()}
@@ -94,49 +172,54 @@ def write_log(path: Path, batches: Iterable[EventBatch]) -> int:
     return written
 
 
-def _kind(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _parse_line(line: bytes) -> Any:
+    if b"\xef\xbf\xbd" in line:  # U+FFFD, which stands for bytes that could not be decoded
+        raise BadRecordError(*BAD_ENCODING)
+    return parse_json(line)
 
 
-def _open(path: Path, mode: str) -> IO[bytes]:
-    opener: Callable[..., IO[bytes]] = gzip.open if path.suffix.lower() == ".gz" else open  # type: ignore[assignment]
-    return opener(path, mode)
+def _checked(name: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """When most rows are bad, the file is being misread, and the rest cannot be trusted either."""
+    rows = bad = 0
+    for piece in pieces:
+        faults = piece.decoded.faults
+        rows, bad = rows + len(piece.lines), bad + len(faults)
+        causes = Counter(cause for cause, _ in faults.values())
+        if bad > rows / 2 or (causes["ambiguous_time"] > len(piece.lines) / 100):
+            cause = causes.most_common(1)[0][0] if bad > rows / 2 else "ambiguous_time"
+            row, detail = next((row, fault[1]) for row, fault in faults.items() if fault[0] == cause)
+            raise NextcellError(
+                f"{name} line {piece.lines[row]}: {detail} ({bad:,} of {rows:,} rows are bad)"
+            )
+        yield piece
 
 
-def _misread(path: Path, piece: _Piece, extent: str) -> NextcellError:
-    faults = piece.decoded.faults
-    cause, _ = Counter(cause for cause, _ in faults.values()).most_common(1)[0]
-    row, detail = next((row, fault[1]) for row, fault in faults.items() if fault[0] == cause)
-    return NextcellError(f"{path} line {piece.lines[row]}: {detail} ({extent})")
-
-
-def _pieces_of(path: Path, settings: LogSettings) -> Iterator[_Piece]:
-    if _kind(path) in _JSON_LINES:
-        for first_line, text in _texts_of(path, settings.encoding):
-            yield _decode_json_lines(first_line, text, settings.timezone)
+def _placed_in_time(name: str, pieces: Iterator[Piece]) -> Iterator[Log]:
+    """Events of an hour that came twice wait until the end, when all their neighbours are known."""
+    waiting, shifts, records, steps = [], [], list[bytes](), np.zeros(2, np.int64)
+    for piece in pieces:
+        events, second_pass = piece.decoded.events, piece.decoded.second_pass
+        if (twice := second_pass > 0).any():
+            waiting.append(events[twice])
+            shifts.append(second_pass[twice])
+            records += map(piece.record, np.searchsorted(piece.lines, events.offset[twice]).tolist())
+            events = events[~twice]
+            steps += clock_change.count_steps(events)
+        yield Log(events, piece.dead_letters(name))
+    if not waiting:
         return
-    for table in read_tables(path, FIELDS, settings.encoding):
-        yield _Piece(tables.to_events(table, settings.timezone), table.lines, table.record)
-
-
-def _texts_of(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first line."""
-    line = 1
-    with io.TextIOWrapper(_open(path, "rb"), encoding, errors="replace") as file:
-        text = file.read(_PIECE_CHARACTERS).removeprefix("\ufeff")
-        if not text.strip():
-            raise NextcellError(f"{path} is empty")
-        while text:
-            text += file.readline()
-            yield line, text
-            line, text = line + text.count("\n"), file.read(_PIECE_CHARACTERS)
-
-
-def _decode_json_lines(first_line: int, text: str, timezone: str) -> _Piece:
-    filled = {n: line for n, line in enumerate(text.encode().split(b"\n"), first_line) if line.strip()}
-    lines, records = np.array(list(filled), np.int64), list(filled.values())
-    garbled = {row for row, record in enumerate(records) if b"\xef\xbf\xbd" in record}  # U+FFFD
-    values = [None if row in garbled else record for row, record in enumerate(records)]
-    decoded = decode(values, lines, timezone=timezone)
-    decoded.faults.update(dict.fromkeys(garbled, tables.BAD_ENCODING))
-    return _Piece(decoded, lines, records.__getitem__)
+    events = EventBatch.concatenate(waiting)
+    passes = clock_change.passes(events, *steps)
+    if untold := int((passes == clock_change.UNTOLD).sum()):
+        logger.warning(
+            "%s has %d rows in an hour that came twice, with nothing to show which; took the first.",
+            name,
+            untold,
+        )
+    events = replace(events, time=events.time + np.concatenate(shifts) * (passes == clock_change.SECOND_PASS))
+    muddled = passes == clock_change.MUDDLED
+    letters = [
+        DeadLetter(*_MUDDLED, {"file": name, "line": int(events.offset[row])}, records[row])
+        for row in np.flatnonzero(muddled).tolist()
+    ]
+    yield Log(events[~muddled], letters)

@@ -3,18 +3,20 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import client_options, connected
-from nextcell.events.settings import KafkaSettings
+from nextcell.events.kafka_settings import KafkaSettings
 
 Message = tuple[bytes | None, bytes | None]  # key, value
+Headers = Sequence[tuple[str, bytes]]
 
 ACKNOWLEDGE_TIMEOUT_S = 120
 _BATCH_BYTES = 512 * 1024  # half of what a broker takes by default
@@ -37,17 +39,24 @@ class Sender:
         self._producer = producer
         self._pending: deque[asyncio.Future[Any]] = deque()
 
-    async def send(self, topic: str, partition: int, messages: Iterable[Message]) -> list[Receipt]:
+    async def send(
+        self,
+        topic: str,
+        partition: int,
+        messages: Iterable[Message],
+        headers: Iterable[Headers] | None = None,
+    ) -> list[Receipt]:
         """Queue the messages in order. They are safe only after `flush`."""
         self._check_acknowledged()
         receipts = []
         now_ms = int(time.time() * 1000)
         batch = self._producer.create_batch()
-        for key, value in messages:
-            if batch.append(timestamp=now_ms, key=key, value=value) is None:
+        for (key, value), extra in zip(messages, headers or repeat([]), strict=False):
+            if batch.append(timestamp=now_ms, key=key, value=value, headers=extra) is None:
                 receipts.append(await self._queue(batch, topic, partition))
-                batch = self._producer.create_batch()
-                batch.append(timestamp=now_ms, key=key, value=value)  # a first record is never refused
+                await asyncio.sleep(0)  # a long run must not hold up other work
+                batch = self._producer.create_batch()  # which never refuses its first record
+                batch.append(timestamp=now_ms, key=key, value=value, headers=extra)
         if batch.record_count():
             receipts.append(await self._queue(batch, topic, partition))
         return receipts
@@ -55,12 +64,21 @@ class Sender:
     async def flush(self) -> None:
         """Return once Kafka has all that was queued, or raise."""
         if self._pending:
-            _, waiting = await asyncio.wait(self._pending, timeout=ACKNOWLEDGE_TIMEOUT_S)
+            _, waiting = await asyncio.wait(list(self._pending), timeout=ACKNOWLEDGE_TIMEOUT_S)
             if waiting:
                 raise NextcellError(
                     f"Kafka has acknowledged nothing for {ACKNOWLEDGE_TIMEOUT_S} s; is it up?"
                 )
         self._check_acknowledged()
+
+    @asynccontextmanager
+    async def transaction(self, offsets: Mapping[Any, Any], group: str) -> AsyncIterator[None]:
+        """What is sent within counts together with these offsets, or not at all."""
+        await self._producer.begin_transaction()
+        yield
+        await self._producer.send_offsets_to_transaction(offsets, group)
+        await self.flush()
+        await self._producer.commit_transaction()
 
     def _check_acknowledged(self) -> None:
         while self._pending and self._pending[0].done():
@@ -74,11 +92,13 @@ class Sender:
 
 
 @asynccontextmanager
-async def open_sender(kafka: KafkaSettings) -> AsyncIterator[Sender]:
+async def open_sender(kafka: KafkaSettings, transactional_id: str | None = None) -> AsyncIterator[Sender]:
     # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
     producer = AIOKafkaProducer(
         **client_options(kafka),
         enable_idempotence=True,
+        transactional_id=transactional_id,
+        retry_backoff_ms=10,  # a transaction is retried until the one before it has ended
         compression_type="snappy",
         max_batch_size=_BATCH_BYTES,
     )

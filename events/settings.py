@@ -1,4 +1,4 @@
-"""How a setting is declared, and the settings for reading logs and reaching Kafka.
+"""How a setting is declared, and the settings for reading logs.
 
 Settings modules import nothing heavy, because `--help` reads them.
 """
@@ -14,13 +14,18 @@ T = TypeVar("T")
 
 SECOND = 1_000_000  # times are whole microseconds everywhere inside nextcell
 FOREVER = 2**62
+FILE_NAME = "filename"  # as --ue
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_KAFKA_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
-def setting(default: T, description: str) -> T:
+def setting(default: T, description: str, span: bool = False) -> T:
     """Declare a dataclass field that is also an option, an environment variable and a row in the docs."""
-    return field(default=default, metadata={"help": description})
+    return field(default=default, metadata={"help": description, "span": span})
+
+
+def secret(description: str) -> str | None:
+    """A setting that is never shown. Given in the environment, it stays out of the list of processes too."""
+    return field(default=None, repr=False, metadata={"help": description, "span": False})
 
 
 def require(condition: bool, problem: str) -> None:
@@ -38,9 +43,18 @@ def parse_duration(text: str, option: str) -> int:
     return min(span, FOREVER)
 
 
+def parse_short_span(text: str, option: str) -> int:
+    """The same for a span that may be nothing, written `0` or `none`. A bare number is seconds."""
+    if re.fullmatch(r"none|0+(\.0*)? ?[smhd]?", text.strip().lower()):
+        return 0
+    return parse_duration(f"{text.strip()}s" if re.fullmatch(r"\d+(\.\d+)?", text.strip()) else text, option)
+
+
 @dataclass(frozen=True)
 class RetentionSettings:
-    retention: str = setting("30d", "Forget a device after this much event time without an event, or none.")
+    retention: str = setting(
+        "30d", "Forget a device after this much event time without an event, or none.", span=True
+    )
 
     def __post_init__(self) -> None:
         parse_duration(self.retention, "--retention")
@@ -52,12 +66,27 @@ class RetentionSettings:
 
 @dataclass(frozen=True)
 class LogSettings:
+    ue: str | None = setting(
+        None, f"The device's columns: names, dotted paths or positions, with commas between; or {FILE_NAME}."
+    )
+    cell: str | None = setting(None, "The cell's columns, such as lac,ci. By default, usual names are found.")
+    time: str | None = setting(None, "The time's column, or a date's and a time of day's.")
+    time_format: str | None = setting(None, "How times are written, such as %d/%m/%Y %H:%M:%S.")
     encoding: str = setting("utf-8", "Text encoding of the log files.")
     timezone: str = setting(
         "UTC", "Zone of times that name none. A model trained here also takes its hour of day from it."
     )
 
     def __post_init__(self) -> None:
+        for option, names in (("--ue", self.ue), ("--cell", self.cell), ("--time", self.time)):
+            require(
+                names is None or all(map(str.strip, names.split(","))),
+                f'{option} "{names}" has an empty name',
+            )
+        require(
+            self.time_format is None or "%" in self.time_format,
+            "--time-format needs codes such as %Y-%m-%d %H:%M",
+        )
         try:
             b"    ".decode(self.encoding, "replace")
         except (LookupError, UnicodeError):
@@ -67,57 +96,3 @@ class LogSettings:
             require(self.timezone != "localtime", "--timezone must be the same on every machine; name a zone")
         except (KeyError, ValueError, OSError):
             raise NextcellError(f'--timezone "{self.timezone}" is unknown; try Europe/Dublin') from None
-
-
-@dataclass(frozen=True)
-class KafkaSettings:
-    brokers: str = setting("127.0.0.1:9092", "Kafka brokers as HOST:PORT, separated by commas.")
-    prefix: str = setting("nextcell", "Start of every topic name, and the consumer group's id.")
-    handovers_topic: str | None = setting(None, "Input topic, in place of PREFIX.handovers.")
-    predictions_topic: str | None = setting(None, "Topic in place of PREFIX.predictions.")
-    abstentions_topic: str | None = setting(None, "Topic in place of PREFIX.abstentions.")
-    dead_letters_topic: str | None = setting(None, "Topic in place of PREFIX.dead-letters.")
-    partitions: int = setting(4, "Partitions of the input topic, if it has to be created.")
-
-    def __post_init__(self) -> None:
-        require(1 <= self.partitions <= 10_000, "--partitions must be from 1 to 10000")
-        for server in self.servers:
-            address = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", server)
-            require(bool(address and int(address[1]) < 2**16), f'--brokers "{server}" is not HOST:PORT')
-        for name in (self.handovers, *self.outputs, self.changelog):
-            require(
-                bool(_KAFKA_NAME.fullmatch(name)),
-                f'"{name}" cannot name a topic; use up to 249 letters, digits, dots, dashes and underscores',
-            )
-        require(
-            self.handovers not in self.outputs and self.changelog not in (self.handovers, *self.outputs),
-            f"nextcell would read its own output from {self.handovers}; give each topic its own name",
-        )
-
-    @property
-    def servers(self) -> list[str]:
-        return [server.strip() for server in self.brokers.split(",")]
-
-    @property
-    def handovers(self) -> str:
-        return self.handovers_topic or f"{self.prefix}.handovers"
-
-    @property
-    def predictions(self) -> str:
-        return self.predictions_topic or f"{self.prefix}.predictions"
-
-    @property
-    def abstentions(self) -> str:
-        return self.abstentions_topic or f"{self.prefix}.abstentions"
-
-    @property
-    def dead_letters(self) -> str:
-        return self.dead_letters_topic or f"{self.prefix}.dead-letters"
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return self.predictions, self.abstentions, self.dead_letters
-
-    @property
-    def changelog(self) -> str:
-        return f"{self.prefix}.windows-changelog"

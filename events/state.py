@@ -15,6 +15,8 @@ _CELL_PREFIX = b"\xffc"
 _PARTITION_KEY = b"\xffp"
 _VERSION_BYTE = bytes([FORMAT_VERSION])
 
+NO_HISTORY = -1
+
 
 @dataclass(frozen=True)
 class PartitionRecord:
@@ -25,6 +27,9 @@ class PartitionRecord:
     watermark: int = 0  # the event time that the partition has surely reached
     run_length: int = 0  # events since the watermark last moved, and the earliest of their times
     run_earliest: int = 0
+    history_from: int = NO_HISTORY  # the windows may lack input from here up to the commit
+    whole_from: int = 0  # if the changelog starts after this offset, it has lost windows
+    ruled_out: list[str] = field(default_factory=list)  # partitioners that would put a device elsewhere
     rules: dict[str, Floats] = field(default_factory=dict)  # live thresholds, by what they control
 
     def pack(self) -> bytes:

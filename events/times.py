@@ -1,73 +1,183 @@
 """The rules for reading a time, the same for files, topics and options."""
 
+import re
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
-from nextcell.events.arrays import Flags, Floats, Ints
+from nextcell.events import dates
+from nextcell.events.arrays import Flags, Floats, Ints, compiled
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import SECOND
 
-UNREADABLE = -1
+UNREADABLE, SKIPPED, DAY_OR_MONTH, COMPACT = -1, -2, -3, -4  # in place of a time
 CLOCK_SKEW = 600 * SECOND
 _LATEST = 9e18  # keeps the cast to int64 exact in sign
-# Each unit takes over where the one before it would reach the year 5138.
-_UNIT_ENDS = np.array([1e11, 1e14, 1e17])
 _COULD_BE_THOUSANDS = r"^\d{1,3},\d{3}$"
 _ROUNDED_BY_SPREADSHEET = r"^\d(\.\d{1,6})?E\+\d+$"
-_MICROSECONDS_PER_UNIT = np.array([1e6, 1e3, 1.0, 1e-3])
+_LOCAL, _ZONED = "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z"
+_ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?$"
 
 
-def from_numbers(numbers: Floats) -> Ints:
-    """Read Unix seconds, ms, us or ns, told apart by their size."""
-    readable = np.isfinite(numbers) & (numbers >= 0)
-    numbers = np.where(readable, numbers, 0)
-    scaled = numbers * _MICROSECONDS_PER_UNIT[np.searchsorted(_UNIT_ENDS, numbers, side="right")]
-    return np.where(readable, np.minimum(np.rint(scaled), _LATEST).astype(np.int64), UNREADABLE)
+@dataclass(frozen=True)
+class Times:
+    first: Ints  # negative where there is no reading
+    second_pass: Ints  # how much later it would be, in the hour that a clock change repeats; else 0
 
 
-def from_texts(texts: pl.Series, timezone: str) -> Ints:
-    """Read numbers and ISO 8601. A local time that a clock change skips or repeats is unreadable."""
-    if texts.str.contains(",", literal=True).any():
-        decimal_comma = ~texts.str.contains(_COULD_BE_THOUSANDS).fill_null(True)
-        texts = texts.str.replace(",", ".", literal=True).zip_with(decimal_comma, texts)
-    numbers = texts.cast(pl.Float64, strict=False)
-    times = from_numbers(numbers.to_numpy())
-    times[texts.str.contains(_ROUNDED_BY_SPREADSHEET).fill_null(False).to_numpy()] = UNREADABLE
-    dated = (numbers.is_null() & texts.is_not_null()).to_numpy()
-    if dated.any():
-        iso = (
-            texts.filter(dated)
-            .str.to_uppercase()
-            .str.replace(r"^([\d-]{10}) ", "${1}T")
-            .str.replace(r"^([\d-]{10})$", "${1}T00:00")
-            .str.replace(r"(T\d\d?:\d\d)($|[Z+-])", "${1}:00${2}")
+class TimeReader:
+    """With `infers_order`, the first dates that could be day-first or month-first must show which."""
+
+    def __init__(self, timezone: str, time_format: str | None = None, infers_order: bool = False) -> None:
+        self._timezone, self.format, self._infers_order = timezone, time_format, infers_order
+        self._day_first: bool | None = None
+        self.met_local_times = False
+        if time_format:
+            self.read([pl.Series(["0"])])
+
+    def read(self, columns: Sequence[pl.Series]) -> Times:
+        """One column, or a date and a time of day."""
+        found = Times(np.full(len(columns[0]), UNREADABLE), np.zeros(len(columns[0]), np.int64))
+        if self.format:
+            self._read_formatted([column.cast(pl.String) for column in columns], self.format, found)
+            return found
+        if len(columns) > 1:
+            texts, dated = (
+                self._joined([column.cast(pl.String) for column in columns], " ", 6),
+                found.first < 0,
+            )
+        else:
+            texts, numbers = columns[0], columns[0]
+            if texts.dtype == pl.String:
+                numbers = _as_numbers(texts)
+            found.first[:] = from_numbers(numbers.cast(pl.Float64).to_numpy(writable=True))
+            dated = (numbers.is_null() & texts.is_not_null()).to_numpy() | (found.first == COMPACT)
+        if dated.any():
+            self._read_dates(texts.filter(dated).cast(pl.String), np.flatnonzero(dated), found)
+        return found
+
+    def _read_dates(self, texts: pl.Series, rows: Ints, found: Times) -> None:
+        found.first[rows] = UNREADABLE
+        iso = texts.str.replace(" ", "T", literal=True)
+        if len(others := (~texts.str.contains(_ISO)).arg_true()):
+            spelt = texts.gather(others)
+            unordered = spelt.str.contains(dates.DAY_AND_MONTH).fill_null(False)
+            if self._infers_order and self._day_first is None and unordered.any():
+                self._day_first = dates.day_comes_first(spelt)
+            if self._day_first is None:
+                found.first[rows[others.filter(unordered).to_numpy()]] = DAY_OR_MONTH
+            iso = iso.scatter(others, dates.as_iso(spelt, self._day_first))
+        zoned = iso.str.contains(r"T.*[Z+-]").fill_null(False).to_numpy()
+        for chosen, layout in ((zoned, _ZONED), (~zoned, _LOCAL)):
+            if chosen.any():
+                self._place(iso.filter(chosen), layout, rows[chosen], found)
+
+    def _read_formatted(self, columns: Sequence[pl.Series], layout: str, found: Times) -> None:
+        digits = 6 if layout.endswith("%H%M%S") else 4 if layout.endswith("%H%M") else 0
+        for between in [" "] if len(columns) == 1 else [" ", "", "-", "T", "_"]:
+            if (unread := found.first == UNREADABLE).any():
+                texts = self._joined([column.filter(unread) for column in columns], between, digits)
+                try:
+                    # Python's `.%f` is a decimal fraction, which polars spells `%.f`.
+                    self._place(texts, layout.replace(".%f", "%.f"), np.flatnonzero(unread), found)
+                except pl.exceptions.PolarsError as error:
+                    raise NextcellError(f'--time-format "{layout}": {str(error).splitlines()[0]}') from error
+
+    def _place(self, texts: pl.Series, layout: str, rows: Ints, found: Times) -> None:
+        moments = texts.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+        moments, rows = moments.drop_nulls(), rows[moments.is_not_null().to_numpy()]
+        first = second = moments
+        if moments.dtype.time_zone is None and "%s" not in layout:  # type: ignore[attr-defined]
+            self.met_local_times |= len(rows) > 0
+            first = moments.dt.replace_time_zone(self._timezone, ambiguous="earliest", non_existent="null")
+            second = moments.dt.replace_time_zone(self._timezone, ambiguous="latest", non_existent="null")
+        earlier, later = first.dt.epoch("us"), second.dt.epoch("us")
+        found.first[rows] = earlier.clip(UNREADABLE).fill_null(SKIPPED).to_numpy()
+        found.second_pass[rows] = (later - earlier).fill_null(0).to_numpy()
+
+    def _joined(self, columns: Sequence[pl.Series], between: str, digits: int) -> pl.Series:
+        if len(columns) == 1:
+            return columns[0]
+        date, *middle, clock = columns
+        # A spreadsheet gives a date a midnight, and a time of day a date in 1899.
+        date, clock = (
+            date.str.replace(r"[ T]00:00:00(\.0+)?$", ""),
+            clock.str.replace(r"^1899-12-3\d[ T]", ""),
         )
-        zoned = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False)
-        local = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
-        placed = local.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null")
-        parsed = zoned.dt.epoch("us").fill_null(placed.dt.epoch("us")).fill_null(UNREADABLE)
-        times[dated] = np.maximum(parsed.to_numpy(), UNREADABLE)
+        bare = clock.str.contains(r"^\d+$").fill_null(False)
+        if digits and bare.any() and not middle:
+            if self._infers_order and not self.format and not (clock.filter(bare).str.len_chars() > 4).any():
+                raise NextcellError(
+                    f'the time of day "{clock.filter(bare)[0]}" could be HHMM or HHMMSS; pass --time-format'
+                )
+            clock = clock.str.zfill(digits).zip_with(bare, clock)  # as a number, it lost its leading zeros
+        return pl.select(pl.concat_str([date, *middle, clock], separator=between)).to_series()
+
+
+@compiled
+def from_numbers(numbers: Floats) -> Ints:
+    """Unix seconds, ms, us or ns: each takes over where the one before it would reach the year 5138.
+
+    Numbers such as 20180601083005 are dates, marked COMPACT. As Unix times they would be centuries
+    ahead or, with twelve digits, in 1976.
+    """
+    times = np.empty(len(numbers), np.int64)
+    for row, number in enumerate(numbers):
+        if not 0 <= number < np.inf:
+            times[row] = UNREADABLE
+        elif 1.99e11 <= number < 2.1e11 or 1.99e13 <= number < 2.1e13 or 1.99e16 <= number < 2.1e16:
+            times[row] = COMPACT
+        else:
+            unit = 1e6 if number < 1e11 else 1e3 if number < 1e14 else 1.0 if number < 1e17 else 1e-3
+            times[row] = min(np.rint(number * unit), _LATEST)
     return times
 
 
+def _as_numbers(texts: pl.Series) -> pl.Series:
+    if texts.str.contains(",", literal=True).any():
+        decimal_comma = ~texts.str.contains(_COULD_BE_THOUSANDS).fill_null(True)
+        texts = texts.str.replace(",", ".", literal=True).zip_with(decimal_comma, texts)
+    return texts.cast(pl.Float64, strict=False).set(
+        texts.str.contains(_ROUNDED_BY_SPREADSHEET).fill_null(False), None
+    )
+
+
+def now() -> int:
+    return int(time.time() * SECOND)
+
+
 def unusable(times: Ints) -> Flags:
-    return (times < 0) | (times > int(time.time() * SECOND) + CLOCK_SKEW)
+    return (times < 0) | (times > now() + CLOCK_SKEW)
 
 
-def fault(reading: int, original: object) -> tuple[str, str]:
+def fault(reading: int, original: object, time_format: str | None) -> tuple[str, str]:
     """The cause and the detail for a time that is `unusable`."""
-    shown = str(original)[:40]
-    if reading == UNREADABLE:
-        return "bad_time", f'timestamp "{shown}" is not Unix time or one ISO 8601 moment since 1970'
-    return "future_time", f'timestamp "{shown}" is in the future'
+    shown = f'timestamp "{str(original)[:40]}"'
+    if reading >= 0:
+        return "future_time", f"{shown} is in the future"
+    if reading == DAY_OR_MONTH:
+        return (
+            "ambiguous_time",
+            f'{shown} could be day-first or month-first; pass --time-format, such as "%d/%m/%Y %H:%M:%S"',
+        )
+    if reading == SKIPPED:
+        return "bad_time", f"{shown} was skipped by a clock change; is --timezone right?"
+    if time_format:
+        return "bad_time", f"{shown} does not fit --time-format, or is before 1970"
+    if re.match(_ROUNDED_BY_SPREADSHEET, str(original).replace(",", ".")):
+        return "bad_time", f"{shown} was rounded by a spreadsheet"
+    return "bad_time", f"{shown} is not Unix time or a known spelling of a date since 1970; try --time-format"
 
 
 def parse_option(text: str, option: str, timezone: str) -> int:
-    reading = int(from_texts(pl.Series([text.strip()]), timezone)[0])
-    if reading == UNREADABLE:
+    # Typed by hand, 20240612 is a date, not a second in 1970.
+    spelt = re.sub(r"^(20\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", text.strip())
+    reading = int(TimeReader(timezone).read([pl.Series([spelt])]).first[0])
+    if reading < 0:
         raise NextcellError(f'{option} "{text}" is not a time; write Unix seconds or 2024-06-10T08:00:00Z')
     return reading
 

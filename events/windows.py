@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
-from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled
+from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled, inlined
 from nextcell.events.batch import EventBatch
 from nextcell.events.device_record import WINDOW, Devices, unpack
 from nextcell.events.keys import keys_of, mix
+from nextcell.events.settings import FOREVER, SECOND
 
 # What became of an event. APPLIED: its offset is already in the window, from before a restart.
 ARRIVAL, REPEAT, LATE, APPLIED = range(4)
+
+_DAY = 86400 * SECOND
+_NEVER_THIS_LATE = 30 * _DAY
 
 
 @dataclass(frozen=True)
@@ -65,29 +70,36 @@ class Advance:
     """A batch applied to copies of its devices."""
 
     device_ids: list[str]
+    new_devices: list[str]  # those that had no record
     devices: Devices
     fate: Codes  # per event
     event_id: Ints  # per event; meaningful for arrivals and late events
     windows: Windows  # one row per arrival, in input order
     slot: Ints  # per arrival: its place in `devices`
+    previous_id: Ints  # per arrival: the id of its device's arrival before, if there is one
 
 
-def advance(events: EventBatch, records: Mapping[str, bytes], epoch: int, retention: int) -> Advance:
+def advance(
+    events: EventBatch, records: Mapping[str, bytes], epoch: int, retention: int, watermark: int = FOREVER
+) -> Advance:
+    """`watermark` is the time that the other traffic has reached."""
     slots: dict[str, int] = {}
     slot = np.array([slots.setdefault(device, len(slots)) for device in events.device_id.tolist()], np.int64)
     device_ids = list(slots)
     stored = records.get
     devices = unpack([stored(device, b"") for device in device_ids], np.bincount(slot))
+    new_devices = list(compress(device_ids, (devices.end == devices.start).tolist()))
     device = keys_of(device_ids)[slot]
-    fate, event_id, start, end = _append(
+    fate, event_id, start, end, previous_id = _append(
         (slot, device, events.cell, events.time, events.offset),
         (devices.header, devices.cells, devices.times, devices.start, devices.end),
         epoch,
         retention,
+        watermark,
     )
     arrived = fate == ARRIVAL
     windows = Windows(devices.cells, devices.times, device[arrived], start, end)
-    return Advance(device_ids, devices, fate, event_id, windows, slot[arrived])
+    return Advance(device_ids, new_devices, devices, fate, event_id, windows, slot[arrived], previous_id)
 
 
 @compiled
@@ -96,13 +108,15 @@ def _append(
     devices: tuple[Records, Ints, Ints, Ints, Ints],
     epoch: int,
     retention: int,
-) -> tuple[Codes, Ints, Ints, Ints]:
+    watermark: int,
+) -> tuple[Codes, Ints, Ints, Ints, Ints]:
     slot, device_key, cell, time, offset = events
     header, cells, times, start, end = devices
     fate = np.empty(len(slot), np.uint8)
     event_id = np.zeros(len(slot), np.int64)
     row_start = np.empty(len(slot), np.int64)
     row_end = np.empty(len(slot), np.int64)
+    previous_id = np.zeros(len(slot), np.int64)
     rows = 0
     for e in range(len(slot)):
         d = slot[e]
@@ -111,8 +125,10 @@ def _append(
         if known and device["epoch"] == epoch and offset[e] <= device["offset"]:
             fate[e] = APPLIED
             continue
-        if known and time[e] - device["last_seen"] > retention:
-            known, start[d], device["late_events"] = False, end[d], 0
+        newest = times[end[d] - 1] if known else 0
+        had_wrong_clock = newest - time[e] > _NEVER_THIS_LATE and newest - _DAY > watermark
+        if known and (had_wrong_clock or time[e] - device["last_seen"] > retention):
+            known, start[d], device["late_events"], device["last_seen"] = False, end[d], 0, 0
         device["epoch"] = epoch
         device["offset"] = offset[e]
         device["last_seen"] = max(device["last_seen"], time[e])
@@ -125,6 +141,10 @@ def _append(
             rank = -np.int64(device["late_events"])
         else:
             fate[e] = ARRIVAL
+            if known:
+                previous_id[rows] = _id_of(
+                    device_key[e], cells[end[d] - 1], times[end[d] - 1], device["rank"]
+                )
             rank = np.int64(device["rank"]) + 1 if known and time[e] == times[end[d] - 1] else np.int64(0)
             device["rank"] = rank
             cells[end[d]] = cell[e]
@@ -133,5 +153,10 @@ def _append(
             row_start[rows] = max(start[d], end[d] - WINDOW)
             row_end[rows] = end[d]
             rows += 1
-        event_id[e] = mix(mix(mix(device_key[e], cell[e]), time[e]), rank)  # type: ignore[arg-type]
-    return fate, event_id, row_start[:rows], row_end[:rows]
+        event_id[e] = _id_of(device_key[e], cell[e], time[e], rank)  # type: ignore[arg-type]
+    return fate, event_id, row_start[:rows], row_end[:rows], previous_id[:rows]
+
+
+@inlined
+def _id_of(device: int, cell: int, time: int, rank: int) -> int:
+    return mix(mix(mix(device, cell), time), rank)

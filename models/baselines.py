@@ -2,20 +2,32 @@
 
 import numpy as np
 
+from nextcell.events.arrays import Floats, Ints
+from nextcell.events.windows import Windows
 from nextcell.models.backbones.candidates import MARKOV, SHARED_MARKOV, candidates_of
-from nextcell.models.backbones.counts import as_counts, transitions_of
+from nextcell.models.backbones.counts import Counts, as_counts, transitions_of
 from nextcell.models.backbones.markov import WIDTH
 from nextcell.models.examples import Examples, TrainingData
 
 _CHUNK = 4096
 
 
+def baseline_guesses(windows: Windows, counts: Counts) -> dict[str, tuple[Ints, Floats]]:
+    """Each baseline's guesses and confidences."""
+    guesses, chances = [], []
+    for chunk in windows.split(_CHUNK):
+        found = candidates_of(chunk, counts, WIDTH)
+        estimates = found.evidence[:, :, [SHARED_MARKOV, MARKOV]]
+        guesses.append(np.take_along_axis(found.cells, estimates.argmax(1), 1))
+        chances.append(estimates.max(1))
+    guess, chance = np.concatenate(guesses), np.concatenate(chances)
+    return {
+        "previous_cell": (windows.previous_cell, np.ones(len(windows))),
+        "shared_markov": (guess[:, 0], chance[:, 0]),
+        "device_markov": (guess[:, 1], chance[:, 1]),
+    }
+
+
 def baseline_accuracies(data: TrainingData, examples: Examples) -> dict[str, float]:
-    counts = as_counts(transitions_of(data).everything)
-    guesses = []
-    for windows in examples.windows.split(_CHUNK):
-        found = candidates_of(windows, counts, WIDTH)
-        best = found.evidence[:, :, [SHARED_MARKOV, MARKOV]].argmax(1)
-        guesses.append(np.column_stack([windows.previous_cell, np.take_along_axis(found.cells, best, 1)]))
-    accuracies = (np.concatenate(guesses) == examples.next_cell[:, None]).mean(0).tolist()
-    return dict(zip(("previous_cell", "shared_markov", "device_markov"), accuracies, strict=True))
+    found = baseline_guesses(examples.windows, as_counts(transitions_of(data).everything))
+    return {name: float((guess == examples.next_cell).mean()) for name, (guess, _) in found.items()}

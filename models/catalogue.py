@@ -1,11 +1,11 @@
 """From the name of a backbone or a selector, and NAME=VALUE settings, to its class and config."""
 
-import pkgutil
 from collections.abc import Collection, Iterable
 from dataclasses import fields
 from typing import Any, TypeVar
 
 from nextcell.events.errors import NextcellError
+from nextcell.events.plugins import imported
 from nextcell.events.settings import require
 from nextcell.models.backbones import BACKBONES
 from nextcell.models.parts import Backbone, Part, Selector
@@ -67,12 +67,7 @@ def _named(name: str, built_in: dict[str, type[P]], base: type[P], option: str) 
             f'{option} "{name}" is unknown; there are: {", ".join(built_in)}, or package:Class',
         )
         return built_in[name]
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise NextcellError(
-            f"cannot import {option} {name}: {error}; is it installed or on PYTHONPATH?"
-        ) from error
+    found = imported(name, option)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise NextcellError(f"{option} {name} must be a subclass of nextcell.models.parts.{base.__name__}")
     missing = ", ".join(sorted(found.__abstractmethods__))

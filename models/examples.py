@@ -62,6 +62,10 @@ class Examples:
     def next_time(self) -> Ints:
         return self.windows.times[self.windows.end]
 
+    @property
+    def stay(self) -> Ints:
+        return self.next_time - self.windows.arrived_at
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:

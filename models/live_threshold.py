@@ -8,7 +8,7 @@ tightens it until repaid. Withheld guesses are labelled too, so it can always op
 
 import numpy as np
 
-from nextcell.events.arrays import Flags, Floats, compiled
+from nextcell.events.arrays import Flags, Floats, compiled, inlined
 
 BINS = 200
 # The layout of a rule: labels per bin, errors per bin, then these. It is part of the stored state.
@@ -16,9 +16,13 @@ _ERRORS = BINS
 DEBT, _SINCE_UPDATE, THRESHOLD, _MODEL, _TARGET, _SIZE = range(2 * BINS, 2 * BINS + 6)
 
 CLOSED = 2.0  # a threshold that no confidence reaches
+FOLLOW_LABELS = -1.0  # in place of a fixed threshold
 _UPDATE_EVERY = 16  # labels
 _HALF_LIFE = 2000  # labels
 _FADE = 0.5 ** (_UPDATE_EVERY / _HALF_LIFE)
+# Errors to spare fade with each accepted label. If all labels faded them, then at a coverage of a few
+# percent they would be gone before they could be spent, and the error would stay well below its target.
+_CREDIT_FADE = 0.5 ** (1 / _HALF_LIFE)
 _FEWEST_LABELS = 20
 _LEAST_DEBT, _MOST_DEBT, _REPAY_OVER = -50, 100, 500
 _SEED_WEIGHT = 2000
@@ -49,6 +53,11 @@ def resume(stored: Floats | None, seed: Floats, model: int, target_error: float)
     return rule
 
 
+@inlined
+def clears(rule: Floats, threshold: float, confidence: float) -> bool:
+    return confidence >= (rule[THRESHOLD] if threshold == FOLLOW_LABELS else threshold)
+
+
 @compiled
 def observe(rule: Floats, confidence: float, wrong: bool, accepted: bool, model: int) -> None:
     """Take in the label of one guess."""
@@ -57,11 +66,12 @@ def observe(rule: Floats, confidence: float, wrong: bool, accepted: bool, model:
         rule[place] += 1
         rule[_ERRORS + place] += wrong
     if accepted:
-        rule[DEBT] = min(max(rule[DEBT] + wrong - rule[_TARGET], _LEAST_DEBT), _MOST_DEBT)
+        debt = rule[DEBT] * (_CREDIT_FADE if rule[DEBT] < 0 else 1.0)
+        rule[DEBT] = min(max(debt + wrong - rule[_TARGET], _LEAST_DEBT), _MOST_DEBT)
     rule[_SINCE_UPDATE] += 1
     if rule[_SINCE_UPDATE] >= _UPDATE_EVERY:
         rule[_SINCE_UPDATE] = 0
-        for place in range(DEBT + 1):
+        for place in range(DEBT + (rule[DEBT] > 0)):
             # Left to fade for ever, a count becomes a denormal float, on which processors are slow.
             rule[place] = rule[place] * _FADE if abs(rule[place]) > 1e-6 else 0.0
         rule[THRESHOLD] = _threshold(rule)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import xlog1py
+from scipy.special import digamma, xlog1py
 
 from nextcell.events.arrays import Flags, Floats, Ints
 
@@ -27,11 +27,20 @@ class RiskCurve:
         errors = np.cumsum(~right[order], dtype=np.int64)
         return cls(ranked[last_of_group], last_of_group + 1, errors[last_of_group])
 
+    @classmethod
+    def of_counts(cls, confidence: Floats, wrong: Ints, right: Ints) -> "RiskCurve":
+        """From the guesses at each confidence, lowest first."""
+        used = np.flatnonzero(wrong + right)[::-1]
+        return cls(confidence[used], np.cumsum((wrong + right)[used]), np.cumsum(wrong[used]))
+
     @property
     def area(self) -> float:
         """AURC: the mean risk over all coverages, with a group's errors spread evenly through it."""
-        taken = np.arange(1, self.accepted[-1] + 1)
-        return float(np.mean(np.interp(taken, np.r_[0, self.accepted], np.r_[0, self.errors]) / taken))
+        accepted, errors = np.r_[0, self.accepted], np.r_[0, self.errors]
+        rate = np.diff(errors) / np.diff(accepted)
+        # The risk after k rows is rate + offset / k, and digamma sums 1 / k over each group.
+        offset = errors[:-1] - rate * accepted[:-1]
+        return float((errors[-1] + offset @ np.diff(digamma(accepted + 1))) / accepted[-1])
 
     @property
     def error(self) -> float:
@@ -95,6 +104,10 @@ def calibration_error(confidence: Floats, right: Flags) -> float:
 
 def aurc(confidence: Floats, right: Flags) -> float:
     return RiskCurve.of(confidence, right).area
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
 
 
 def share(flags: Flags) -> float | None:

@@ -1,57 +1,38 @@
-"""A backbone and a selector, joined. The engine knows a model only by `predict` and its manifest."""
+"""A backbone, a selector and a model of stays, joined."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextcell.events.arrays import Codes, Flags, Floats, Ints
+from nextcell.events.arrays import Codes, Flags, Floats, Ints, compiled
 from nextcell.events.errors import NextcellError
-from nextcell.events.keys import NO_CELL
+from nextcell.events.keys import NO_CELL, directory, find
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models import fingerprint
 from nextcell.models.accelerator import Accelerator, Answer
+from nextcell.models.backbones.counts import Counts
 from nextcell.models.examples import TrainingData
 from nextcell.models.manifest import Manifest, version_name
 from nextcell.models.parts import Arrays, Backbone, Ranking, Selector
+from nextcell.models.precedents import Precedents
+from nextcell.models.prediction import DECIMALS, LISTED, Prediction
 from nextcell.models.settings import ComputeSettings
+from nextcell.models.stays import Stays
 from nextcell.models.transfer import on_device
 
-SHOWN = 3  # the guess and its alternatives
-# Confidences are rounded before they meet a threshold, so a message shows the number that decided it.
-DECIMALS = 6
 _GPU_CHUNKS = 64  # of a processor's, in the largest batch
 
 
-@dataclass(frozen=True)
-class Prediction:
-    cells: Ints  # [batch, SHOWN], best first; NO_CELL where there are fewer
-    probabilities: Floats  # [batch, SHOWN]; the first is the confidence, and 0 only without a guess
-
-    def __getitem__(self, rows: slice) -> Self:
-        return type(self)(self.cells[rows], self.probabilities[rows])
-
-    @classmethod
-    def blank(cls, rows: int) -> Self:
-        return cls(np.zeros((rows, SHOWN), np.int64), np.zeros((rows, SHOWN)))
-
-    @property
-    def guess(self) -> Ints:
-        return self.cells[:, 0]
-
-    @property
-    def confidence(self) -> Floats:
-        return self.probabilities[:, 0]
-
-
-class Predictor:
-    """On a GPU it holds buffers, so only one thread at a time may use it."""
+class Network:
+    """A backbone and its selector. On a GPU it holds buffers, so only one thread at a time may use it."""
 
     def __init__(
         self, backbone: Backbone, selector: Selector, device: torch.device, try_half: bool = False
@@ -66,6 +47,12 @@ class Predictor:
         self.backbone.absorb(data)
         self.selector.absorb(data)
 
+    @property
+    def counts(self) -> Counts | None:
+        """The shared transition counts, if any of its parts keeps them."""
+        held = (getattr(part, "counts", None) for part in (self.backbone, *self.selector.modules()))
+        return next((counts for counts in held if isinstance(counts, Counts)), None)
+
     def accelerate(self, try_half: bool) -> None:
         self.accelerator = Accelerator(self.compute, self.device, _GPU_CHUNKS * self.backbone.chunk, try_half)
         self._chunk = self.accelerator.sizes[-1]
@@ -77,12 +64,15 @@ class Predictor:
 
     @torch.inference_mode()
     def predict(self, windows: Windows) -> Prediction:
+        """Leaves the times blank."""
         prediction, done = Prediction.blank(len(windows)), 0
         for chunk in windows.split(self._chunk):
             cells, probabilities = (self.accelerator or self._compute_here)(self.prepare(chunk))
             rows, done = slice(done, done + len(chunk)), done + len(chunk)
-            prediction.cells[rows], prediction.probabilities[rows] = cells, probabilities[:, :SHOWN]
-            _rescale(prediction[rows], probabilities[:, SHOWN])
+            if not np.isfinite(probabilities[:, LISTED]).all():
+                raise NextcellError("the model gave a confidence that is not a number; train it again")
+            prediction.cells[rows] = cells
+            _rescale(prediction.cells[rows], probabilities, prediction.probabilities[rows])
         return prediction
 
     def prepare(self, windows: Windows) -> Arrays:
@@ -97,30 +87,42 @@ class Predictor:
             confidence = self.selector(
                 *self.selector.features(ranking, *inputs[self._backbone_inputs :])
             ).sigmoid()
-        return ranking.top_cells[:, :SHOWN], torch.cat(
-            [ranking.top_probabilities[:, :SHOWN], confidence[:, None]], 1
-        )
+        return ranking.listed_cells, torch.cat([ranking.listed_probabilities, confidence[:, None]], 1)
 
     def _compute_here(self, arrays: Sequence[NDArray[Any]]) -> Answer:
         cells, probabilities = self.compute(on_device(arrays, self.device))
         return cells.numpy(), probabilities.numpy()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Model:
-    predictor: Predictor
+    network: Network
+    stays: Stays
+    precedents: Precedents
     manifest: Manifest
     cell_names: dict[int, str]
     fingerprint: Codes
     neighbours: Ints  # the operator's pairs, kept for retraining
     version: int = 0  # given by the registry
 
+    def __repr__(self) -> str:
+        settings = self.manifest.settings
+        return f"<Model {self.name}: {settings['backbone']} and {settings['selector']}>"
+
     @property
     def name(self) -> str:
         return version_name(self.version)
 
     def predict(self, windows: Windows) -> Prediction:
-        return self.predictor.predict(windows)
+        return predict(self.network, self.stays, windows)
+
+    def count_unknown(self, cells: Ints) -> int:
+        return _count_absent(*self._known_cells, cells)
+
+    @cached_property
+    def _known_cells(self) -> tuple[Ints, Ints]:
+        cells = np.sort(np.array(list(self.cell_names), np.int64))
+        return cells, directory(cells)
 
     def was_trained_on(self, windows: Windows) -> Flags:
         """Whether each window's newest arrival was a label in this model's training."""
@@ -129,6 +131,12 @@ class Model:
         if within.any():
             within &= fingerprint.holds(self.fingerprint, windows)
         return within
+
+
+def predict(network: Network, stays: Stays, windows: Windows) -> Prediction:
+    prediction = network.predict(windows)
+    prediction.eta[:] = stays.predict(windows)
+    return prediction
 
 
 def choose_device(compute: ComputeSettings) -> torch.device:
@@ -143,13 +151,24 @@ def choose_device(compute: ComputeSettings) -> torch.device:
     return torch.device("cpu")
 
 
-def _rescale(prediction: Prediction, confidence: Floats) -> None:
+@compiled
+def _count_absent(keys: Ints, key_directory: Ints, wanted: Ints) -> int:
+    absent = 0
+    for key in wanted:
+        absent += find(keys, key_directory, key) < 0
+    return absent
+
+
+@compiled
+def _rescale(cells: Ints, answer: Floats, shown: Floats) -> None:
     """The selector's confidence replaces the top softmax value, and the others share what it leaves."""
-    shown = prediction.probabilities
-    if not np.isfinite(confidence).all():
-        raise NextcellError("the model gave a confidence that is not a number; train it again")
-    confidence = np.maximum(confidence, 10.0**-DECIMALS).astype(np.float64) * (prediction.guess != NO_CELL)
-    others = np.maximum(1 - shown[:, 0], shown[:, 1:].sum(1) + 1e-12)
-    shown[:, 1:] = np.minimum(shown[:, 1:] * ((1 - confidence) / others)[:, None], confidence[:, None])
-    shown[:, 0] = confidence
-    shown.round(DECIMALS, out=shown)
+    unit = 10**DECIMALS
+    for row in range(len(cells)):
+        confidence = max(float(answer[row, LISTED]), 1 / unit) * (cells[row, 0] != NO_CELL)
+        others = 1e-12
+        for column in range(1, LISTED):
+            others += answer[row, column]
+        scale = (1 - confidence) / max(1 - answer[row, 0], others)
+        shown[row, 0] = np.rint(confidence * unit) / unit
+        for column in range(1, LISTED):
+            shown[row, column] = np.rint(min(answer[row, column] * scale, confidence) * unit) / unit

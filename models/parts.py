@@ -12,6 +12,7 @@ from nextcell.events.keys import NO_CELL
 from nextcell.events.settings import require
 from nextcell.events.windows import Windows
 from nextcell.models.examples import Progress, TrainingData
+from nextcell.models.prediction import LISTED
 
 Arrays = tuple[NDArray[Any], ...]
 Tables = dict[str, NDArray[Any]]
@@ -43,8 +44,8 @@ class Scores:
 class Ranking:
     scores: Scores
     probabilities: Tensor  # [batch, columns], 0 where the column is no cell
-    top_probabilities: Tensor  # [batch, TOP]
-    top_cells: Tensor  # [batch, TOP], NO_CELL where there are fewer
+    listed_probabilities: Tensor  # [batch, LISTED], best first
+    listed_cells: Tensor  # [batch, LISTED], NO_CELL where there are fewer
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
@@ -52,14 +53,22 @@ class Ranking:
         probabilities = logits.softmax(1)
         if cells.stride(0):  # one row for all has no padding, and masking K columns is dear
             probabilities = probabilities * (cells != NO_CELL)
-        top, column = probabilities.topk(min(TOP, logits.shape[1]), 1)
-        fill = 0, TOP - top.shape[1]
+        top, column = probabilities.topk(min(LISTED, logits.shape[1]), 1)
+        fill = 0, LISTED - top.shape[1]
         best = nn.functional.pad(cells.gather(1, column) * (top > 0), fill)
         return cls(Scores(logits, cells), probabilities, nn.functional.pad(top, fill), best)
 
     @property
+    def top_probabilities(self) -> Tensor:
+        return self.listed_probabilities[:, :TOP]
+
+    @property
+    def top_cells(self) -> Tensor:
+        return self.listed_cells[:, :TOP]
+
+    @property
     def guess(self) -> Tensor:
-        return self.top_cells[:, 0].contiguous()
+        return self.listed_cells[:, 0].contiguous()
 
 
 def under(tables: Tables, prefix: str) -> Tables:

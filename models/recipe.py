@@ -1,6 +1,6 @@
 """All that decides how a log becomes a model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ class Recipe:
     retention: RetentionSettings = field(default_factory=RetentionSettings)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     neighbours: Neighbours = field(default_factory=Neighbours)
+    columns: Mapping[str, str] = field(default_factory=dict)  # which the log's ids and times came from
 
     def check(self) -> None:
         self.configs()

@@ -89,6 +89,17 @@ class Registry:
     def history(self) -> list[int]:
         return self.pointer().history
 
+    def named(self, version: str) -> int:
+        """The number of a stored version that is written like v0007, or 7."""
+        require(
+            bool(re.fullmatch(r"v?[0-9]{1,9}", version)), f'"{version}" is not a version; write it like v0007'
+        )
+        number = int(version.removeprefix("v"))
+        require(
+            number in self.versions(), f"{self.location} has no version {version}; see nextcell models list"
+        )
+        return number
+
     def current(self) -> int | None:
         return next(reversed(self.history()), None)
 

@@ -1,6 +1,5 @@
 """Training a challenger on recent events, and judging it against the current model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,18 +24,30 @@ class Verdict:
     reason: str
 
 
-def recent_events(pieces: Iterable[EventBatch], settings: RetrainSettings) -> EventBatch:
-    """The newest events of any amount of input, in time order. Holds 1.5 times `max_events` at most."""
-    held = [EventBatch.of([], [], np.empty(0, np.int64), np.empty(0, np.int64))]
-    for piece in pieces:
-        held.append(piece)
-        if sum(map(len, held)) > 1.5 * settings.max_events:
-            held = [EventBatch.join(held)[-settings.max_events :]]
-    events = EventBatch.join(held)[-settings.max_events :]
-    if len(events) == 0:
+class RecentEvents:
+    """The newest events of any amount of input. Holds 1.5 times `max_events` at most."""
+
+    def __init__(self, settings: RetrainSettings) -> None:
+        self._settings = settings
+        self._held, self._size = [EventBatch.of([], [], np.empty(0, np.int64), np.empty(0, np.int64))], 0
+
+    def add(self, events: EventBatch) -> None:
+        self._held.append(events)
+        self._size += len(events)
+        if self._size > 1.5 * self._settings.max_events:
+            self._join()
+
+    def newest(self) -> EventBatch:
+        """In time order."""
+        if len(events := self._join()) == 0:
+            return events
+        newest = int(events.time[-min(_STRAY_CLOCKS, len(events))])
+        return events[int(np.searchsorted(events.time, newest - self._settings.span_length)) :]
+
+    def _join(self) -> EventBatch:
+        events = EventBatch.join(self._held)[-self._settings.max_events :]
+        self._held, self._size = [events], len(events)
         return events
-    newest = int(events.time[-min(_STRAY_CLOCKS, len(events))])
-    return events[int(np.searchsorted(events.time, newest - settings.span_length)) :]
 
 
 def challenge(

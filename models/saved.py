@@ -12,8 +12,10 @@ from nextcell.events.errors import NextcellError
 from nextcell.events.keys import keys_of
 from nextcell.models.catalogue import backbone_named, check_trusted, selector_named
 from nextcell.models.manifest import MANIFEST, Manifest, checksum, verify
-from nextcell.models.model import Model, Predictor
-from nextcell.models.parts import Part, Tables, under
+from nextcell.models.model import Model, Network
+from nextcell.models.parts import NoConfig, Part, Tables, under
+from nextcell.models.precedents import Precedents
+from nextcell.models.stays import Stays
 
 WEIGHTS, CELLS = "weights.safetensors", "cells.json"
 
@@ -23,7 +25,9 @@ P = TypeVar("P", bound=Part)
 def to_files(model: Model) -> dict[str, bytes]:
     """In the order to write them: a folder counts as a model once it has its manifest."""
     arrays: Tables = {"fingerprint": model.fingerprint, "neighbours": model.neighbours}
-    for role, part in (("backbone", model.predictor.backbone), ("selector", model.predictor.selector)):
+    arrays |= {f"precedents.{name}": table for name, table in model.precedents.tables.items()}
+    parts = {"backbone": model.network.backbone, "selector": model.network.selector, "stays": model.stays}
+    for role, part in parts.items():
         arrays |= {
             f"{role}.tables.{name}": np.ascontiguousarray(table) for name, table in part.tables.items()
         }
@@ -47,16 +51,21 @@ def from_files(
     def rebuild(role: str, named: Callable[[str], type[P]]) -> P:
         check_trusted(role, manifest.settings[role], trusted)
         kind = named(manifest.settings[role])
-        config = kind.Config(**manifest.settings[f"{role}_config"])
+        return restore(role, kind, kind.Config(**manifest.settings[f"{role}_config"])).to(device)
+
+    def restore(role: str, kind: type[P], config: object) -> P:
         part = kind(config, under(arrays, f"{role}.tables."), manifest.settings["timezone"])
         part.load_state_dict({k: torch.from_numpy(v) for k, v in under(arrays, f"{role}.state.").items()})
-        return part.to(device).eval()
+        return part.eval()
 
     try:
         backbone, selector = rebuild("backbone", backbone_named), rebuild("selector", selector_named)
+        stays, precedents = restore("stays", Stays, NoConfig()), Precedents(**under(arrays, "precedents."))
     except (TypeError, KeyError, RuntimeError) as error:
         raise NextcellError(f"its files do not fit the code of its parts: {error!r}") from error
-    predictor = Predictor(backbone, selector, device, try_half=True)
+    network = Network(backbone, selector, device, try_half=True)
     names = orjson.loads(files[CELLS])
     cell_names = dict(zip(keys_of(names).tolist(), names, strict=True))
-    return Model(predictor, manifest, cell_names, arrays["fingerprint"], arrays["neighbours"], version)
+    return Model(
+        network, stays, precedents, manifest, cell_names, arrays["fingerprint"], arrays["neighbours"], version
+    )

@@ -33,6 +33,14 @@ class TrainSettings:
 
 
 @dataclass(frozen=True)
+class SizeSettings:
+    max_events: int = setting(7_000_000, "Most events to learn from, newest first. This bounds memory.")
+
+    def __post_init__(self) -> None:
+        require(1 <= self.max_events <= 10**12, "--max-events must be from 1 to 10^12")
+
+
+@dataclass(frozen=True)
 class ComputeSettings:
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto", "Where torch runs; auto takes a GPU if there is one."
@@ -60,12 +68,14 @@ class RegistrySettings:
 
 
 @dataclass(frozen=True)
-class RetrainSettings:
-    span: str = setting("14d", "Event time to retrain on, back from the newest events, or none for all.")
-    max_events: int = setting(5_000_000, "Most events to retrain on, newest first. This bounds memory.")
+class RetrainSettings(SizeSettings):
+    span: str = setting(
+        "14d", "Event time to retrain on, back from the newest events, or none for all.", span=True
+    )
     min_events: int = setting(1_000, "Fewest handovers with a known next cell worth training on.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         parse_duration(self.span, "--span")
         require(1 <= self.min_events <= self.max_events, "--min-events must be from 1 to --max-events")
 

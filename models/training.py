@@ -1,24 +1,26 @@
 """From examples to a model: fit the backbone, fit the selector, then certify on what neither saw."""
 
-import time
 from dataclasses import asdict, replace
 
 import numpy as np
+import torch
 
 from nextcell.events import times
 from nextcell.events.batch import EventBatch
 from nextcell.events.neighbours import Neighbours
 from nextcell.events.settings import SECOND, require
-from nextcell.models import fingerprint
+from nextcell.models import fingerprint, precedents
 from nextcell.models.baselines import baseline_accuracies
 from nextcell.models.certify import certify
 from nextcell.models.examples import Examples, Progress, TrainingData, no_progress, split
-from nextcell.models.fitting import fit_backbone, fit_selectors, ranked, ready_selector
+from nextcell.models.fitting import fit_backbone, fit_selectors, ranked, ready_selector, seeded
 from nextcell.models.live_threshold import seed_counts
 from nextcell.models.manifest import Manifest
 from nextcell.models.metrics import aurc, share
-from nextcell.models.model import Model, Predictor
+from nextcell.models.model import Model, Network, predict
+from nextcell.models.precedents import Precedents
 from nextcell.models.recipe import Recipe
+from nextcell.models.stays import Stays
 
 FEWEST_EXAMPLES = 100
 _LOOSER_TARGETS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -33,8 +35,10 @@ def spend_calibration(model: Model, examples: Examples) -> Model:
     """If no threshold rests on the calibration examples, as on most small logs, count them too."""
     if any(certificate.threshold is not None for certificate in model.manifest.certificates):
         return model
-    timezone, data = model.predictor.backbone.timezone, model.manifest.data
-    model.predictor.absorb(TrainingData(examples, len(examples), timezone, Neighbours(model.neighbours)))
+    timezone, data = model.network.backbone.timezone, model.manifest.data
+    everything = TrainingData(examples, len(examples), timezone, Neighbours(model.neighbours))
+    model.network.absorb(everything)
+    model.stays.absorb(everything)
     return replace(model, manifest=replace(model.manifest, data=data | {"fitted_until": data["until"]}))
 
 
@@ -52,14 +56,21 @@ def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: P
     progress("Fitting the selector", 0, 1)
     blank = ready_selector(recipe.selector, selector_config, data, backbone, seed, device, progress)
     (selector,) = fit_selectors([blank], ranked(backbone, data.tuning, device), seed)
-    predictor = Predictor(backbone, selector, recipe.device)
-    predictor.absorb(data)
+    network = Network(backbone, selector, recipe.device)
+    network.absorb(data)
+    progress("Learning how long devices stay", 0, 1)
+    with seeded(seed, torch.device("cpu")):
+        stays = Stays.fit(data)
+    stays.absorb(data)
     progress("Certifying", 0, 1)
+    sample = calibration.thinned(precedents.MOST)
     cell_names = events.cell_names()
     sizes = {"events": len(events), "cells": len(cell_names)}
     return Model(
-        predictor,
-        _calibrate(predictor, recipe, data, calibration, sizes),
+        network,
+        stays,
+        Precedents.of(sample, predict(network, stays, sample.windows)),
+        _calibrate(network, recipe, data, calibration, sizes),
         recipe.neighbours.names | cell_names,
         fingerprint.of(examples),
         recipe.neighbours.pairs,
@@ -67,21 +78,22 @@ def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: P
 
 
 def _calibrate(
-    predictor: Predictor, recipe: Recipe, data: TrainingData, calibration: Examples, sizes: dict[str, int]
+    network: Network, recipe: Recipe, data: TrainingData, calibration: Examples, sizes: dict[str, int]
 ) -> Manifest:
-    prediction = predictor.predict(calibration.windows)
+    prediction = network.predict(calibration.windows)
     confidence, right = prediction.confidence, prediction.guess == calibration.next_cell
     ping_pong = calibration.windows.previous_cell == calibration.next_cell
     target = recipe.settings.target_error
     targets = [target, *(looser for looser in _LOOSER_TARGETS if looser > target)]
     return Manifest(
-        created=times.iso(int(time.time() * SECOND)),
+        created=times.iso(times.now()),
         settings={
             **asdict(recipe.settings),
             "timezone": recipe.timezone,
             "retention": recipe.retention.retention,
-            "backbone_config": asdict(predictor.backbone.config),
-            "selector_config": asdict(predictor.selector.config),
+            "columns": dict(recipe.columns),
+            "backbone_config": asdict(network.backbone.config),
+            "selector_config": asdict(network.selector.config),
         },
         data={
             **sizes,
@@ -98,7 +110,7 @@ def _calibrate(
             "aurc": aurc(confidence, right),
             "ping_pong_accuracy": share(right[ping_pong]),
             "onward_accuracy": share(right[~ping_pong]),
-            "parameters": {"backbone": predictor.backbone.size, "selector": predictor.selector.size},
+            "parameters": {"backbone": network.backbone.size, "selector": network.selector.size},
             "baselines": baseline_accuracies(data, calibration),
         },
         certificates=[certify(confidence, right, calibration.windows.device, target) for target in targets],

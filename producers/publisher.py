@@ -3,18 +3,19 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-from aiokafka.partitioner import murmur2
 
 from nextcell.events.batch import EventBatch
 from nextcell.events.decode import encode
 from nextcell.events.errors import NextcellError
-from nextcell.events.kafka import ensure_input_topic
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.partitioners import murmur2
 from nextcell.events.sender import Message, open_sender
-from nextcell.events.settings import SECOND, KafkaSettings
+from nextcell.events.settings import SECOND
+from nextcell.events.topics import ensure_input_topic
 from nextcell.producers.settings import PaceSettings
 
 _BATCH = 20_000
@@ -44,26 +45,34 @@ async def _publish(
 ) -> int:
     partitions = await ensure_input_topic(kafka)
 
-    @lru_cache(maxsize=2**20)
-    def route(device: str) -> tuple[int, bytes]:
-        """As Kafka's Java client does it, so that other producers can write to the same topic."""
-        key = device.encode()
-        return (murmur2(key) & 0x7FFFFFFF) % partitions, key
-
     sent = 0
     async with open_sender(kafka) as sender:
-        async for events in _when_due(batches, pace.speed):
+        due = (
+            _when_due(shifted_to_now(batches, pace.speed or 1), None)
+            if pace.shift_to_now
+            else _when_due(batches, pace.speed)
+        )
+        async for events in due:
+            keys = list(map(str.encode, events.device_id.tolist()))
             by_partition: defaultdict[int, list[Message]] = defaultdict(list)
-            for (partition, key), value in zip(
-                map(route, events.device_id.tolist()), encode(events), strict=True
+            for partition, message in zip(
+                murmur2(keys, partitions).tolist(), zip(keys, encode(events), strict=True), strict=True
             ):
-                by_partition[partition].append((key, value))
+                by_partition[partition].append(message)
             for partition, messages in by_partition.items():
                 await sender.send(kafka.handovers, partition, messages)
             sent += len(events)
             on_sent(sent)
         await sender.flush()
     return sent
+
+
+def shifted_to_now(batches: Iterable[EventBatch], speed: float) -> Iterator[EventBatch]:
+    """At a speed of 1, all times move by the same whole number of seconds."""
+    origin: tuple[int, int] | None = None
+    for events in filter(len, batches):
+        origin = origin or (int(events.time[0]) // SECOND * SECOND, int(time.time()) * SECOND)
+        yield replace(events, time=origin[1] + np.rint((events.time - origin[0]) / speed).astype(np.int64))
 
 
 async def _when_due(batches: Iterable[EventBatch], speed: float | None) -> AsyncIterator[EventBatch]:

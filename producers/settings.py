@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from nextcell.events.settings import parse_duration, require, setting
+from nextcell.events.settings import parse_duration, require, secret, setting
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,30 @@ class CitySettings:
 @dataclass(frozen=True)
 class PaceSettings:
     speed: float | None = setting(None, "Publish at this multiple of real time. By default, at full speed.")
+    shift_to_now: bool = setting(
+        False, "Date each event at the moment it is sent, in real time unless --speed shortens the stays."
+    )
 
     def __post_init__(self) -> None:
         require(self.speed is None or 0 < self.speed < math.inf, "--speed must be above 0")
+
+
+@dataclass(frozen=True)
+class BridgeSettings:
+    host: str = setting(
+        "127.0.0.1", "Address to listen on. Beyond loopback, a token or mutual TLS is needed."
+    )
+    port: int = setting(8080, "Its port; 0 takes any free one.")
+    token: str | None = secret(
+        "Secret that each request must carry, as a bearer token or at the end of its path."
+    )
+    server_cert: str | None = setting(None, "PEM certificate with which to serve TLS.")
+    server_key: str | None = setting(None, "Its private key, if that is in another file.")
+    client_ca: str | None = setting(None, "PEM authority that must have signed each caller's certificate.")
+    max_body_bytes: int = setting(2**20, "Largest notification.")
+
+    def __post_init__(self) -> None:
+        require(0 <= self.port < 2**16, "--port must be from 0 to 65535")
+        require(1 <= self.max_body_bytes <= 2**26, f"--max-body-bytes must be from 1 to {2**26}")
+        require(self.token is None or bool(self.token.strip()), "--token is empty")
+        require(bool(self.server_cert) or not (self.client_ca or self.server_key), "TLS needs --server-cert")

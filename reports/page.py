@@ -12,13 +12,23 @@ from matplotlib.figure import Figure
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; margin: 0 auto; max-width: 70rem; padding: 1rem; }
-h2 { margin-top: 2rem; } h2, p, figcaption { overflow-wrap: anywhere; }
-.scroll { overflow-x: auto; }
+h2 { margin-top: 2rem; } h2, p, li, figcaption { overflow-wrap: anywhere; }
+.lead { font-size: 1.2rem; background: #eaf2fb; border-left: 4px solid #1f77b4; padding: 0.8rem 1rem; }
+.warning { background: #fff6e0; border-left: 4px solid #e0a100; padding: 0.5rem 1rem; }
+.scroll { overflow-x: auto; margin: 0.8rem 0; display: inline-block; vertical-align: top; max-width: 100%; }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
-th, td { padding: 0.25rem 0.6rem; border-bottom: 1px solid #d8dde6; text-align: left; white-space: nowrap; }
-figure { display: inline-block; vertical-align: top; margin: 0.5rem 1rem 0.5rem 0; width: min(100%, 32rem); }
+th, td { padding: 0.25rem 0.6rem; border-bottom: 1px solid #d8dde6; text-align: left; }
+td + td { white-space: nowrap; } th { vertical-align: bottom; }
+.marked { background: #eaf2fb; font-weight: 600; }
+figure { display: inline-block; vertical-align: top; margin: 0.5rem 0; width: min(100%, 32rem); }
 img { width: 100%; } figcaption { font-size: 0.9rem; color: #4a5568; }
+@media (min-width: 40rem) { figure, .scroll { margin-right: 1.5rem; } }
+@media (max-width: 30rem) {
+  th, td { padding: 0.25rem 0.3rem; font-size: 0.8rem; } .lead { font-size: 1.05rem; }
+}
 """
+# Nothing may run or be fetched, whatever the ids in the data are.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _PLOTS = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
@@ -33,17 +43,27 @@ class Page:
     def paragraph(self, text: str) -> None:
         self._parts.append(f"<p>{escape(text)}</p>")
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        def row(tag: str, cells: Sequence[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+    def lead(self, text: str) -> None:
+        self._parts.append(f'<p class="lead">{escape(text)}</p>')
 
-        body = "".join(row("td", cells) for cells in rows)
+    def warning(self, text: str) -> None:
+        self._parts.append(f'<p class="warning">{escape(text)}</p>')
+
+    def items(self, texts: Sequence[str]) -> None:
+        self._parts.append("<ul>" + "".join(f"<li>{escape(text)}</li>" for text in texts) + "</ul>")
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], marked: int | None = None) -> None:
+        def row(tag: str, cells: Sequence[str], is_marked: bool = False) -> str:
+            opening = '<tr class="marked">' if is_marked else "<tr>"
+            return opening + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        body = "".join(row("td", cells, number == marked) for number, cells in enumerate(rows))
         self._parts.append(f'<div class="scroll"><table>{row("th", header)}{body}</table></div>')
 
     @contextmanager
     def plot(self, caption: str) -> Iterator[Axes]:
         with mpl.rc_context(_PLOTS):  # type: ignore[arg-type]
-            figure = Figure(figsize=(5.2, 3.6), layout="constrained")
+            figure = Figure(figsize=(4.6, 3.3), layout="constrained")
             yield figure.subplots()
             figure.savefig(drawing := io.BytesIO(), format="svg", metadata={"Date": None})
         source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
@@ -56,5 +76,6 @@ class Page:
         return (
             '<!doctype html><html lang="en"><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
             f"<title>{self._title}</title><style>{_STYLE}</style>\n" + "\n".join(self._parts) + "</html>\n"
         )

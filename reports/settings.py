@@ -1,4 +1,4 @@
-"""Settings of a comparison."""
+"""Settings of the cache simulation and of a comparison."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,20 @@ from nextcell.events.settings import SECOND, parse_duration, require, setting
 DAY = 86400 * SECOND
 USUAL_BACKBONES = ("markov", "ranker", "rnn", "uetann")
 USUAL_SELECTORS = ("msp", "metamodel,selector_embedding=24,selector_batch=128", "history")
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    capacity: int | None = setting(
+        None, "Devices' contents that a simulated site holds. By default, any number."
+    )
+    miss_cost: float = setting(2.0, "Cost of a cache miss in the simulation, in any unit.")
+    waste_cost: float = setting(1.0, "Cost of a wasted fetch, in the same unit.")
+
+    def __post_init__(self) -> None:
+        require(self.capacity is None or 1 <= self.capacity <= 10**12, "--capacity must be from 1 to 10^12")
+        require(0 < self.miss_cost <= 1e12, "--miss-cost must be above 0 and at most 10^12")
+        require(0 <= self.waste_cost <= 1e12, "--waste-cost must be from 0 to 10^12")
 
 
 @dataclass(frozen=True)

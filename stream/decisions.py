@@ -9,6 +9,10 @@ import numpy as np
 from nextcell.events.arrays import Codes, Flags, Floats, Ints, Texts
 from nextcell.events.batch import EventBatch
 from nextcell.events.state import State
+from nextcell.events.windows import Windows
+from nextcell.models.prediction import Prediction
+from nextcell.stream import offers
+from nextcell.stream.offers import Offers
 
 OUTCOMES = ("accepted", "low_confidence", "no_candidates", "no_model", "late")
 ACCEPTED, LOW_CONFIDENCE, NO_CANDIDATES, NO_MODEL, LATE = range(len(OUTCOMES))
@@ -23,14 +27,44 @@ class Decisions:
     outcome: Codes
     cell_ids: Texts  # [rows, SHOWN], best first; None where there are fewer
     probabilities: Floats  # [rows, SHOWN]; the first is the confidence
+    eta: Floats  # [rows, 3]
     model: str | None
 
     def __getitem__(self, rows: Flags) -> Self:
         columns = self.id[rows], self.outcome[rows], self.cell_ids[rows], self.probabilities[rows]
-        return type(self)(self.events[rows], *columns, self.model)
+        return type(self)(self.events[rows], *columns, self.eta[rows], self.model)
 
     def count_outcomes(self) -> dict[str, int]:
         return dict(zip(OUTCOMES, np.bincount(self.outcome, minlength=len(OUTCOMES)).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Triggers:
+    """One row for each prefetch that is sent or settled, in input order."""
+
+    events: EventBatch  # the arrival that does so
+    id: Ints  # of the arrival that sent the prefetch
+    outcome: Ints  # UNSETTLED for a new prefetch
+    cell_and_site: Texts  # [2, rows]
+    expiry: Ints
+    lead: Ints  # of a new prefetch, like the score: the time until its content is needed
+    score: Floats
+
+    def count_outcomes(self) -> dict[str, int]:
+        counts = np.bincount(self.outcome + 1, minlength=1 + len(offers.OUTCOMES))
+        return dict(zip(("sent", *offers.OUTCOMES), counts.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One row for each arrival, with all that the engine made of it."""
+
+    windows: Windows
+    prediction: Prediction
+    offers: Offers
+    accepted: Flags
+    prefetched: Flags
+    trained_on: Flags  # the serving model had seen this arrival in training
 
 
 @dataclass(frozen=True)
@@ -60,9 +94,16 @@ class Labels:
 @dataclass(frozen=True)
 class Step:
     decisions: Decisions
+    triggers: Triggers
     labels: Labels
+    answers: Answers
     change: State  # for the caller to merge, once the decisions are on their way
+    new_devices: list[str]
     repeats: int
     already_applied: int  # read again after a restart; their outputs were sent before it
     abandoned: int  # predictions that will get no label, because their device stayed away too long
+    stale_prefetches: int  # not sent, because they had expired already
+    unknown_cells: int  # arrivals in cells that the model never saw
+    unlisted: Texts  # the cell of each arrival that the table of sites lacks
     threshold: float
+    prefetch_threshold: float

@@ -16,6 +16,7 @@ from nextcell.events.state import PartitionRecord, State
 # The watermark moves to the earliest time in each run of this many events, so a few wrong clocks
 # cannot expire anyone.
 _RUN = 64
+_SWEEPS_PER_RETENTION = 30
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ def advance_watermark(record: PartitionRecord, events: EventBatch) -> PartitionR
         run_length=rest,
         run_earliest=int(times[-rest:].min()) if rest else 0,
     )
+
+
+def sweep_is_due(record: PartitionRecord, swept_at: int, retention: int) -> bool:
+    return record.watermark - swept_at > retention / _SWEEPS_PER_RETENTION
 
 
 def sweep(state: State, retention: int) -> Sweep:

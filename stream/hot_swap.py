@@ -45,7 +45,7 @@ class ModelWatcher:
         """If the current version is unusable, serve the one before it, as running workers do."""
         stamp = self._registry.pointer().stamp
         if not (lineage := self._registry.lineage()):
-            rehearse(self._engine.settings, None)
+            rehearse(None)
             return
         _, refusals = first_usable(lineage, self._adopt)
         for version, error in reversed(refusals.items()):
@@ -86,7 +86,7 @@ class ModelWatcher:
 
     def _adopt(self, version: int) -> Model:
         model = self._registry.load(version, self._device)
-        rehearse(self._engine.settings, model)
+        rehearse(model)
         self._engine.use(model)
         self._observer.model_adopted(model)
         return model
@@ -100,13 +100,14 @@ class ModelWatcher:
             self._observer.model_refused()
 
 
-def rehearse(settings: EngineSettings, model: Model | None) -> None:
+def rehearse(model: Model | None) -> None:
     """Run made-up events through a spare engine: this loads the compiled code and proves the model."""
     cells = list(islice(model.cell_names.values(), 8)) if model else ["a", "b"]
     steps = np.arange(64)
     start = int(model.manifest.data["from"] * SECOND) if model else 0
     devices, visited = [str(n % 3) for n in steps], [cells[n % len(cells)] for n in steps]
     events = EventBatch.of(devices, visited, start + steps * SECOND, steps)
-    Engine(settings, model).step(events, State())
+    retention = model.manifest.settings["retention"] if model else "none"
+    Engine(EngineSettings(retention, min_lead="0"), model).step(events, State())
     if model:
-        model.predictor.warm_up(advance(events, {}, 0, FOREVER).windows)
+        model.network.warm_up(advance(events, {}, 0, FOREVER).windows)

@@ -1,17 +1,40 @@
-"""Decisions and dead letters as JSON. Topics and replay files hold the same bytes."""
+"""Decisions, triggers and dead letters as JSON. Topics and replay files hold the same bytes."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from nextcell.events.batch import MAX_RECORD_BYTES, DeadLetter
+from nextcell.events.arrays import Ints
+from nextcell.events.batch import MAX_RECORD_BYTES, DeadLetter, EventBatch
 from nextcell.events.settings import SECOND
-from nextcell.stream.decisions import OUTCOMES, Decisions
+from nextcell.stream import offers
+from nextcell.stream.decisions import ACCEPTED, OUTCOMES, Decisions, Step, Triggers
+from nextcell.stream.judging import UNSETTLED
+
+KINDS = ("predictions", "abstentions", "triggers")
 
 
-def predictions(accepted: Decisions) -> list[bytes]:
+@dataclass(frozen=True)
+class Messages:
+    values: list[bytes]
+    causes: EventBatch  # the event behind each
+
+
+def of(step: Step) -> dict[str, Messages]:
+    """By kind, each in input order."""
+    accepted = step.decisions.outcome == ACCEPTED
+    sent, withheld = step.decisions[accepted], step.decisions[~accepted]
+    return {
+        "predictions": Messages(_predictions(sent), sent.events),
+        "abstentions": Messages(_abstentions(withheld), withheld.events),
+        "triggers": Messages(_triggers(step.triggers), step.triggers.events),
+    }
+
+
+def _predictions(accepted: Decisions) -> list[bytes]:
     model, dumps = accepted.model, orjson.dumps
     columns = *_handover_columns(accepted), *accepted.cell_ids.T.tolist(), *accepted.probabilities.T.tolist()
     return [
@@ -31,16 +54,17 @@ def predictions(accepted: Decisions) -> list[bytes]:
                 else [{"cell_id": second, "probability": p2}]
                 if second
                 else [],
+                "eta_s": {"p10": p10, "p50": p50, "p90": p90},
                 "model": model,
             }
         )
-        for message_id, device, cell, time, best, second, third, confidence, p2, p3 in zip(
-            *columns, strict=True
+        for message_id, device, cell, time, best, second, third, confidence, p2, p3, p10, p50, p90 in zip(
+            *columns, *accepted.eta.T.tolist(), strict=True
         )
     ]
 
 
-def abstentions(withheld: Decisions) -> list[bytes]:
+def _abstentions(withheld: Decisions) -> list[bytes]:
     model, dumps = withheld.model, orjson.dumps
     guesses = (
         withheld.outcome.tolist(),
@@ -62,6 +86,48 @@ def abstentions(withheld: Decisions) -> list[bytes]:
         )
         for message_id, device, cell, time, outcome, best, confidence in zip(
             *_handover_columns(withheld), *guesses, strict=True
+        )
+    ]
+
+
+def _triggers(triggers: Triggers) -> list[bytes]:
+    events, dumps, outcomes = triggers.events, orjson.dumps, offers.OUTCOMES
+    times = (
+        (moments / SECOND).tolist() for moments in (events.time, events.time + triggers.lead, triggers.expiry)
+    )
+    return [
+        dumps(
+            {
+                "id": message_id,
+                "action": "prefetch",
+                "ue_id": device,
+                "cell_id": cell,
+                "site": site,
+                "timestamp": time,
+                "needed_by": needed_by,
+                "expires_at": expiry,
+                "confidence": score,
+            }
+            if outcome == UNSETTLED
+            else {
+                "id": message_id,
+                "action": "confirm" if outcome == offers.ARRIVED else "cancel",
+                "ue_id": device,
+                "cell_id": cell,
+                "site": site,
+                "timestamp": time,
+                "expires_at": expiry,
+                "outcome": outcomes[outcome],
+            }
+        )
+        for message_id, outcome, device, cell, site, time, needed_by, expiry, score in zip(
+            _hexadecimal(triggers.id),
+            triggers.outcome.tolist(),
+            events.device_id.tolist(),
+            *triggers.cell_and_site.tolist(),
+            *times,
+            triggers.score.tolist(),
+            strict=True,
         )
     ]
 
@@ -88,8 +154,12 @@ def _text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
+def _hexadecimal(ids: Ints) -> list[str]:
+    return ids.astype(">i8").tobytes().hex(" ", 8).split()
+
+
 def _handover_columns(decisions: Decisions) -> Iterator[list[Any]]:
-    yield decisions.id.astype(">i8").tobytes().hex(" ", 8).split()
+    yield _hexadecimal(decisions.id)
     yield decisions.events.device_id.tolist()
     yield decisions.events.cell_id.tolist()
     yield (decisions.events.time / SECOND).tolist()

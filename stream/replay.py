@@ -1,24 +1,19 @@
-"""A log through the engine, into files."""
+"""A log through the engine, told to whoever listens."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import IO
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nextcell.events.batch import EventBatch
+from nextcell.events.batch import DeadLetter, EventBatch
 from nextcell.events.logs import Log
 from nextcell.events.settings import SECOND
-from nextcell.events.state import State
-from nextcell.models.examples import Progress, no_progress
 from nextcell.models.recipe import Recipe
-from nextcell.models.retraining import challenge, recent_events
+from nextcell.models.retraining import RecentEvents, challenge
 from nextcell.models.settings import RetrainSettings
-from nextcell.stream import messages
-from nextcell.stream.decisions import ACCEPTED, Labels
+from nextcell.stream.decisions import Step
 from nextcell.stream.engine import Engine
+from nextcell.stream.session import Session
 
 
 @dataclass(frozen=True)
@@ -36,64 +31,60 @@ class Attempt:
     reason: str
 
 
-@dataclass
-class Replayed:
-    outcomes: Counter[str] = field(default_factory=Counter)
-    repeats: int = 0
-    labels: list[Labels] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
+class Listener:
+    def rejected(self, letters: Sequence[DeadLetter]) -> None:
+        """Inputs that could not become events."""
+
+    def stepped(self, step: Step) -> None:
+        """One micro-batch."""
+
+    def retrained(self, attempt: Attempt) -> None:
+        """One round of retraining, whether or not it changed the model."""
 
 
 def replay(
-    log: Log,
-    engine: Engine,
-    out: Path,
-    retraining: Retraining | None = None,
-    progress: Progress = no_progress,
-) -> Replayed:
-    with (out / "dead-letters.jsonl").open("wb") as file:
-        _write(file, [messages.dead_letter(letter) for letter in log.dead_letters])
-    state, result, done = State(), Replayed(), 0
-    with (out / "predictions.jsonl").open("wb") as sent, (out / "abstentions.jsonl").open("wb") as withheld:
-        for period in _periods(log.events, retraining):
-            if retraining and done:
-                result.attempts.append(_retrain(log.events[:done], engine, retraining))
-            for events in period.split(engine.settings.batch_size):
-                step = engine.step(events, state)
-                accepted = step.decisions.outcome == ACCEPTED
-                _write(sent, messages.predictions(step.decisions[accepted]))
-                _write(withheld, messages.abstentions(step.decisions[~accepted]))
-                state.merge(step.change)
-                result.outcomes.update(step.decisions.count_outcomes())
-                result.repeats += step.repeats
-                result.labels.append(step.labels)
-                done += len(events)
-                progress("Replaying", done, len(log.events))
-    return result
+    pieces: Iterable[Log], engine: Engine, listeners: Sequence[Listener], retraining: Retraining | None = None
+) -> None:
+    session = Session(engine)
+    retrainer = _Retrainer(engine, retraining, listeners) if retraining else None
+    for piece in pieces:
+        for listener in listeners:
+            listener.rejected(piece.dead_letters)
+        for events in retrainer.periods(piece.events) if retrainer else [piece.events]:
+            for step in session.feed(events):
+                for listener in listeners:
+                    listener.stepped(step)
 
 
-def _periods(events: EventBatch, retraining: Retraining | None) -> Iterator[EventBatch]:
-    if retraining is None:
-        yield events
-        return
-    period = (events.time - events.time[0]) // retraining.every
-    starts = np.flatnonzero(np.diff(period, prepend=-1)).tolist()
-    for start, end in zip(starts, [*starts[1:], len(events)], strict=True):
-        yield events[start:end]
+class _Retrainer:
+    def __init__(self, engine: Engine, retraining: Retraining, listeners: Sequence[Listener]) -> None:
+        self._engine, self._retraining, self._listeners = engine, retraining, listeners
+        self._past = RecentEvents(retraining.settings)
+        self._origin: int | None = None
+        self._period = 0
 
+    def periods(self, events: EventBatch) -> Iterator[EventBatch]:
+        """The events, cut where a period ends, with a round of retraining at each cut."""
+        if len(events) == 0:
+            return
+        self._origin = int(events.time[0]) if self._origin is None else self._origin
+        period = np.maximum.accumulate((events.time - self._origin) // self._retraining.every)
+        starts = np.unique(period, return_index=True)[1].tolist()
+        for start, end in zip(starts, [*starts[1:], len(events)], strict=True):
+            if period[start] > self._period:
+                self._period, attempt = int(period[start]), self._retrain()
+                for listener in self._listeners:
+                    listener.retrained(attempt)
+            yield events[start:end]
+            self._past.add(events[start:end])
 
-def _retrain(past: EventBatch, engine: Engine, retraining: Retraining) -> Attempt:
-    events = recent_events([past[-retraining.settings.max_events :]], retraining.settings)
-    verdict = challenge(events, engine.model, retraining.recipe, retraining.settings)
-    now = int(past.time[-1]) / SECOND
-    if verdict.challenger is None or not verdict.promote:
-        return Attempt(now, None, verdict.reason)
-    version = max(retraining.first_version, engine.model.version + 1 if engine.model else 0)
-    model = replace(verdict.challenger, version=version)
-    engine.use(model)
-    return Attempt(now, model.name, verdict.reason)
-
-
-def _write(file: IO[bytes], lines: list[bytes]) -> None:
-    if lines:
-        file.write(b"\n".join([*lines, b""]))
+    def _retrain(self) -> Attempt:
+        events, current, retraining = self._past.newest(), self._engine.model, self._retraining
+        verdict = challenge(events, current, retraining.recipe, retraining.settings)
+        now = int(events.time[-1]) / SECOND
+        if verdict.challenger is None or not verdict.promote:
+            return Attempt(now, None, verdict.reason)
+        version = max(retraining.first_version, current.version + 1 if current else 0)
+        model = replace(verdict.challenger, version=version)
+        self._engine.use(model)
+        return Attempt(now, model.name, verdict.reason)

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 VERSION = "4.1.2"
@@ -34,6 +34,8 @@ log.dirs={folder}/data
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
+log.cleaner.backoff.ms=500
+log.cleaner.dedupe.buffer.size=33554432
 offsets.topic.num.partitions=4
 offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=2
@@ -76,7 +78,8 @@ def fetch_jars():
             ["mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"],
             folder,
         )
-        Path(folder, "jars").rename(JARS)
+        with suppress(OSError):  # another test process was quicker
+            Path(folder, "jars").rename(JARS)
 
 
 def run(command, folder):
@@ -86,15 +89,22 @@ def run(command, folder):
 
 
 class Broker:
-    def __init__(self, folder, port=None):
+    def __init__(self, folder, port=None, more_properties="", values=(), format_options=()):
         fetch_jars()
         self.folder, self.port = Path(folder), port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.process = None
-        properties = PROPERTIES.format(port=self.port, controller=free_port(), folder=folder)
+        properties = (PROPERTIES + more_properties).format(
+            port=self.port, controller=free_port(), folder=folder, **dict(values)
+        )
         (self.folder / "server.properties").write_text(properties)
         cluster = "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
-        run(self.java("kafka.tools.StorageTool", "format", "-t", cluster, "-c", "server.properties"), folder)
+        run(
+            self.java(
+                "kafka.tools.StorageTool", "format", "-t", cluster, "-c", "server.properties", *format_options
+            ),
+            folder,
+        )
 
     @staticmethod
     def java(*arguments):
@@ -119,9 +129,9 @@ class Broker:
 
 
 @contextmanager
-def running(port=None):
+def running(*settings):
     with tempfile.TemporaryDirectory(prefix="nextcell-kafka-") as folder:
-        broker = Broker(folder, port)
+        broker = Broker(folder, *settings)
         try:
             broker.start()
             yield broker

@@ -5,17 +5,17 @@ import re
 import subprocess
 import sys
 import time
-import urllib.request
 import uuid
 from pathlib import Path
 
+import httpx
 import orjson
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from nextcell.events.kafka import ensure_input_topic
-from nextcell.events.settings import KafkaSettings
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.topics import ensure_input_topic
 from nextcell.producers.publisher import publish
 from nextcell.producers.settings import PaceSettings
 
@@ -54,11 +54,16 @@ class Process:
 
         return wait_for(check, timeout, lambda: self.log)
 
+    def get(self, path):
+        url = self.until(lambda: re.search(r"metrics at (\S+)/metrics", self.log))[1]
+        reply = httpx.get(
+            f"{url}/{path}", timeout=30, trust_env=False, verify=False
+        )  # no TLS, so load no CAs
+        return reply.status_code, reply.text
+
     def metric(self, name, **labels):
         """Summed over the samples that have these labels."""
-        url = self.until(lambda: re.search(r"metrics at (\S+)", self.log))[1]
-        with urllib.request.urlopen(url, timeout=30) as reply:
-            families = text_string_to_metric_families(reply.read().decode())
+        families = text_string_to_metric_families(self.get("metrics")[1])
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
@@ -137,6 +142,10 @@ class Cluster:
 
         return asyncio.run(act())
 
+    def create(self, topic):
+        self.admin(lambda admin: admin.create_topics([topic]))
+        wait_for(lambda: self.topics().get(topic.name))
+
     def topics(self):
         found = self.admin(lambda admin: admin.describe_topics())
         return {t["topic"]: len(t["partitions"]) for t in found if t["topic"].startswith(self.kafka.prefix)}
@@ -161,7 +170,7 @@ class Cluster:
                 ]
             return records
 
-        return self.consume(topic, read)
+        return self.consume(topic, read, isolation_level="read_committed") if topic in self.topics() else []
 
     def size(self, topic):
         return sum(
@@ -172,14 +181,25 @@ class Cluster:
         topics = topics or (self.kafka.predictions, self.kafka.abstentions)
         return [orjson.loads(record.value) for topic in topics for record in self.records(topic)]
 
-    def committed(self):
+    def committed(self, topic=None):
         try:
             offsets = self.admin(lambda admin: admin.list_consumer_group_offsets(self.kafka.prefix))
         except COORDINATOR_STARTING:
             return 0
-        return sum(max(entry.offset, 0) for entry in offsets.values())
+        return sum(
+            max(at.offset, 0) for tp, at in offsets.items() if tp.topic == (topic or self.kafka.handovers)
+        )
 
-    def drain(self, timeout=90):
+    def rewind(self):
+        def commit(consumer, partitions):
+            return consumer.commit(dict.fromkeys(partitions, 0))
+
+        self.consume(self.kafka.handovers, commit, group_id=self.kafka.prefix)
+
+    def logs(self):
+        return "\n".join(process.log for process in self._processes)
+
+    def drain(self, timeout=90, topic=None):
         """Wait until all input is committed."""
-        size = self.size(self.kafka.handovers)
-        wait_for(lambda: self.committed() == size, timeout, lambda: "\n".join(p.log for p in self._processes))
+        size = self.size(topic or self.kafka.handovers)
+        wait_for(lambda: self.committed(topic) >= size, timeout, self.logs)

@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import orjson
+import polars as pl
 import pytest
 
 from nextcell.events.batch import EventBatch
+from nextcell.events.logs import Log
 from nextcell.events.settings import SECOND
+from nextcell.events.sorting import SortedLog
 from nextcell.events.state import State
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
@@ -15,7 +18,6 @@ from nextcell.models.training import train
 from nextcell.producers.settings import CitySettings
 from nextcell.producers.simulator import simulate
 from nextcell.stream import messages
-from nextcell.stream.decisions import ACCEPTED
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 
@@ -55,9 +57,25 @@ def rows_of(events):
 
 
 def messages_of(step):
-    accepted = step.decisions.outcome == ACCEPTED
-    lines = messages.predictions(step.decisions[accepted]) + messages.abstentions(step.decisions[~accepted])
-    return [orjson.loads(line) for line in lines]
+    written = messages.of(step)
+    return [orjson.loads(line) for line in written["predictions"].values + written["abstentions"].values]
+
+
+def triggers_of(steps):
+    return [orjson.loads(line) for step in steps for line in messages.of(step)["triggers"].values]
+
+
+def frame_of(events):
+    return pl.DataFrame(rows_of(events), ["ue_id", "cell_id", "timestamp"], orient="row")
+
+
+def sites_of_four(events):
+    return {cell: f"edge-{number // 4}" for number, cell in enumerate(sorted(set(events.cell_id)))}
+
+
+def read_logs(source, settings):
+    with SortedLog(source, settings) as log:
+        return Log(log.newest(), [letter for piece in log.pieces() for letter in piece.dead_letters])
 
 
 def run(engine, events, state):
@@ -90,3 +108,12 @@ def assert_same_decisions(found, expected):
             near_ties += 1
         assert ours["confidence"] == pytest.approx(theirs["confidence"], abs=2e-5)
     assert near_ties <= len(expected) // 2000
+
+
+def assert_same_triggers(found, expected):
+    """But for near-ties, and for times that are rounded to the other millisecond."""
+    ours, theirs = ({(t["id"], t["action"]): t for t in triggers} for triggers in (found, expected))
+    assert (len(ours), len(theirs)) == (len(found), len(expected))
+    assert len(ours.keys() ^ theirs.keys()) <= len(expected) // 1000
+    for key in ours.keys() & theirs.keys():
+        assert ours[key] == pytest.approx(theirs[key], abs=0.02)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextcell.events.arrays import Floats, Ints, compiled, inlined
-from nextcell.events.keys import NO_CELL
+from nextcell.events.keys import NO_CELL, find
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models.backbones.counts import (
@@ -16,7 +16,6 @@ from nextcell.models.backbones.counts import (
     ORDER_2,
     Counts,
     contexts_of,
-    find,
 )
 
 # Per candidate. "Own" evidence is from this device's window.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextcell.events.arrays import Flags, Floats, Ints, compiled
-from nextcell.events.keys import NO_CELL, mix
+from nextcell.events.keys import NO_CELL, directory, find, mix
 from nextcell.models.examples import TrainingData
 from nextcell.models.parts import Tables
 
@@ -46,28 +46,6 @@ NO_COUNTS = Counts(_NONE, _EMPTY_DIRECTORY, _NONE, _ZEROS, _NONE, _ZEROS, _NONE,
 def as_counts(tables: Tables) -> Counts:
     directories: Tables = {f"{keys}_directory": directory(tables[keys]) for keys in ("context", "cell")}
     return Counts(**{name: (directories | tables)[name] for name in Counts._fields})
-
-
-def directory(keys: Ints) -> Ints:
-    """Keys are uniform hashes, so their leading bits say where to look among the sorted ones."""
-    buckets = max(len(keys), 1)
-    return np.searchsorted(_bucket(keys, buckets), np.arange(buckets + 1))
-
-
-@compiled
-def _bucket(key: Ints, buckets: int) -> Ints:
-    bucket: Ints = (((key >> 33) + 2**30) * buckets) >> 31
-    return bucket
-
-
-@compiled
-def find(keys: Ints, key_directory: Ints, key: int) -> int:
-    """The place of a key, or -1."""
-    bucket = _bucket(key, len(key_directory) - 1)  # type: ignore[arg-type]
-    for place in range(key_directory[bucket], key_directory[bucket + 1]):
-        if keys[place] == key:
-            return place
-    return -1
 
 
 @compiled

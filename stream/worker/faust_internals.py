@@ -9,17 +9,23 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import faust
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
 from aiokafka.consumer.fetcher import READ_COMMITTED
+from aiokafka.protocol.group import HeartbeatRequest
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import EndTxnRequest
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from nextcell.events.errors import NextcellError
+from nextcell.events.kafka import hint_for
 from nextcell.stream.worker.store import WindowStore
 
+T = TypeVar("T")
 Records = dict[int, list[Any]]  # aiokafka's ConsumerRecords by partition
 
 # aiokafka leaves partitions with buffered records out of a fetch, and has one fetch in flight per broker.
@@ -27,6 +33,39 @@ Records = dict[int, list[Any]]  # aiokafka's ConsumerRecords by partition
 _FETCH_WAIT_MS = 10
 _POLL_S = 0.1
 _CHANGELOG_RECORDS = 20_000
+
+
+@dataclass(frozen=True)
+class Fetched:
+    records: Records
+    positions: dict[int, int]  # the offsets to fetch next
+
+
+@dataclass(frozen=True)
+class Bounds:
+    committed: int | None
+    earliest: int
+    changelog_start: int
+
+
+async def is_authorised(producer: AIOKafkaProducer, kind: str, name: str) -> bool:
+    """To write a topic, or to use a group or a transactional id.
+
+    Each request is one that Kafka must refuse, and it checks the right before anything else.
+    """
+    client = producer.client
+    if kind == "topic":
+        reply = await client.send(
+            client.get_random_node(), ProduceRequest(None, 1, 5000, [(name, [(0, b"")])])
+        )
+        return bool(reply.topics[0][1][0][1] != errors.TopicAuthorizationFailedError.errno)
+    request = (
+        HeartbeatRequest(name, -2, "nextcell-check")
+        if kind == "group"
+        else EndTxnRequest(name, -1, -1, False)
+    )
+    refusals = errors.GroupAuthorizationFailedError.errno, errors.TransactionalIdAuthorizationFailed.errno
+    return (await client.send(client.get_random_node(), request)).error_code not in refusals
 
 
 class App(faust.App):
@@ -75,19 +114,30 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 break
         return gathered
 
+    async def gather_input(self, partitions: set[TP], most: int, wait_s: float) -> Fetched:
+        records = await self.gather(partitions, most, wait_s)
+        assignment = self._ensure_consumer()._subscription.subscription.assignment
+        states = {tp.partition: assignment.state_value(tp) for tp in partitions}
+        positions = {
+            partition: at.position for partition, at in states.items() if at and at.has_valid_position
+        }
+        return Fetched({tp.partition: found for tp, found in records.items()}, positions)
+
     async def commit_as_member(self, offsets: Mapping[TP, int]) -> bool:
         # Kafka takes a commit with no generation from anyone while the group is empty.
         return self._ensure_consumer()._coordinator.generation >= 0 and await self._commit(offsets)
 
-    async def starting_points(self, partitions: list[TP]) -> dict[TP, tuple[int, bool]]:
-        consumer = self._ensure_consumer()
-        earliest = await consumer.beginning_offsets(partitions)
-        points = {}
-        for tp in partitions:
-            committed = await consumer.committed(TopicPartition(*tp))
-            points[tp] = (earliest[tp], False) if committed is None else (committed, True)
-            consumer.seek(TopicPartition(*tp), points[tp][0])
-        return points
+    async def bounds(self, partitions: list[TP], changelog: str) -> dict[int, Bounds]:
+        consumer, logs = self._ensure_consumer(), [TP(changelog, tp.partition) for tp in partitions]
+        earliest = await consumer.beginning_offsets(partitions + logs)
+        return {
+            tp.partition: Bounds(await consumer.committed(TopicPartition(*tp)), earliest[tp], earliest[log])
+            for tp, log in zip(partitions, logs, strict=True)
+        }
+
+    async def seek_all(self, offsets: Mapping[TP, int]) -> None:
+        for tp, offset in offsets.items():
+            self._ensure_consumer().seek(TopicPartition(*tp), offset)
 
 
 class BatchConsumer(driver.Consumer):
@@ -114,19 +164,32 @@ class BatchConsumer(driver.Consumer):
         """After a failed commit: not ready again until the group has assigned partitions anew."""
         self._assigned = False
 
-    async def fetch(self, most: int, wait_s: float) -> Records:
+    async def fetch(self, most: int, wait_s: float) -> Fetched:
         if not (partitions := self._inputs()):
             await asyncio.sleep(_POLL_S)
-            return {}
-        fetched = await self._thread.call_thread(self._thread.gather, partitions, most, wait_s)
-        return {tp.partition: records for tp, records in fetched.items()}
+            return Fetched({}, {})
+        fetched: Fetched = await self._thread.call_thread(self._thread.gather_input, partitions, most, wait_s)
+        return fetched
 
-    async def rewind(self) -> dict[int, tuple[int, bool]]:
-        """Go to where each partition starts: its offset, and whether that is a commit."""
-        if not (partitions := self._inputs()):
-            return {}
-        points = await self._thread.call_thread(self._thread.starting_points, list(partitions))
-        return {tp.partition: point for tp, point in points.items()}
+    async def bounds(self) -> dict[int, Bounds]:
+        partitions = list(self._inputs())
+        return (
+            dict(await self._thread.call_thread(self._thread.bounds, partitions, self._changelog))
+            if partitions
+            else {}
+        )
+
+    async def ask(self, question: Callable[[Any, TopicPartition], Awaitable[T]], partition: int) -> T:
+        """About an input partition, of the aiokafka consumer within."""
+        answer: T = await self._thread.call_thread(
+            question, self._thread._ensure_consumer(), TopicPartition(self._source, partition)
+        )
+        return answer
+
+    async def seek_input(self, offsets: Mapping[int, int]) -> None:
+        await self._thread.call_thread(
+            self._thread.seek_all, {TP(self._source, p): offset for p, offset in offsets.items()}
+        )
 
     async def commit_input(self, offsets: Mapping[int, int]) -> bool:
         """False if the group has moved on without us; a rebalance then follows."""
@@ -154,7 +217,7 @@ class BatchConsumer(driver.Consumer):
         if isinstance(failure, NextcellError):
             raise failure
         if failure is not None:
-            raise NextcellError(f"the Kafka consumer failed: {failure!r}") from failure
+            raise NextcellError(f"the Kafka consumer failed: {failure!r}{hint_for(failure)}") from failure
 
     def _inputs(self) -> set[TP]:
         return {tp for tp in self.assignment() if tp.topic == self._source}
@@ -183,7 +246,7 @@ class BatchConsumer(driver.Consumer):
         super().resume_partitions(tps)
 
     async def perform_seek(self) -> None:
-        """`rewind` does this. Faust would also do it at moments when we are reading."""
+        """`seek_input` does this. Faust would also do it at moments when we are reading."""
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would complain that no agent reads the input."""

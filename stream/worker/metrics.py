@@ -3,8 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -15,19 +14,20 @@ from prometheus_client import (
     Gauge,
     Histogram,
     ProcessCollector,
-    start_http_server,
 )
 
-from nextcell.events.batch import DeadLetter
-from nextcell.events.errors import NextcellError
+from nextcell.events.topic_reader import Received
 from nextcell.models.model import Model
+from nextcell.stream import offers
 from nextcell.stream.decisions import OUTCOMES, Labels, Step
 from nextcell.stream.expiry import Sweep
-from nextcell.stream.settings import USUAL_METRICS_PORT, WorkerSettings
+from nextcell.stream.settings import EngineSettings
+from nextcell.stream.strangers import StrangerWatch
+from nextcell.stream.worker.health import Health
 
 logger = logging.getLogger(__name__)
 
-_FATES = ("prediction", "abstention", "repeat", "dead_letter")
+_FATES = ("prediction", "abstention", "repeat", "dead_letter", "forgotten", "history")
 _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 15, 60)
 _BANDS = 10  # of confidence
 _HALF_LIFE = 10_000  # labels, for the live gauges
@@ -40,7 +40,7 @@ _LABEL_KINDS = (
 
 
 class Metrics:
-    def __init__(self, target_error: float | None = None) -> None:
+    def __init__(self, settings: EngineSettings, health: Health) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         counter = partial(Counter, namespace="nextcell", registry=self.registry)
@@ -55,7 +55,14 @@ class Metrics:
         self._delay = histogram("delay_seconds", "From a batch's oldest Kafka timestamp to its outputs.")
         self.lag = gauge("lag", "Input offsets not yet read.", ["partition"])
         self.devices = gauge("devices", "Windows held.")
-        self.ready = gauge("ready", "1 while the worker has recovered its partitions and reads input.")
+        self.rekey_lag = gauge("rekey_lag", "Input offsets not yet re-keyed.")
+        self.erased = counter("windows_erased", "Windows erased on request.")
+        self._strangers = StrangerWatch()
+        gauge("unknown_cells", "Share of recent arrivals in cells that the model never saw.").set_function(
+            lambda: self._strangers.share
+        )
+        gauge("ready", "1 while /readyz succeeds.").set_function(lambda: not health.why_not_ready())
+        gauge("healthy", "1 while /healthz succeeds.").set_function(lambda: not health.why_unhealthy())
         self._model = gauge("model_version", "The version that serves; 0 for none.")
         self._swaps = counter("models_adopted", "Versions taken into service.")
         self._refusals = counter("models_refused", "Versions or registry reads that failed their checks.")
@@ -68,43 +75,26 @@ class Metrics:
         self._band_accuracy = gauge("live_accuracy", "Recent accuracy, by confidence.", ["confidence_from"])
         self._waiting = gauge("predictions_unlabelled", "Predictions still awaiting a move.", ["partition"])
         self._abandoned = counter("predictions_abandoned", "Predictions whose device never moved again.")
-        self._target_error = target_error
+        self._prefetches = counter("prefetches", "Prefetches sent, and how they were settled.", ["outcome"])
+        self._stale = counter("prefetches_stale", "Prefetches not sent, since they had expired already.")
+        self._unlisted = counter("arrivals_without_site", "Arrivals in cells that --sites lacks.")
+        self._max_waste = gauge("max_waste", "The share of wasted prefetches to hold.")
+        self._prefetch_threshold = gauge("prefetch_threshold", "Score needed for a prefetch.", ["partition"])
+        self._settings = settings
         self._recent_kinds = np.zeros(len(_LABEL_KINDS))
         self._recent_bands = np.zeros((3, _BANDS))  # labels, right ones, summed confidence
         for fate in _FATES:
             self._inputs.labels(fate)
         for reason in OUTCOMES[1:]:
             self._abstentions.labels(reason)
+        for outcome in ("sent", *offers.OUTCOMES):
+            self._prefetches.labels(outcome)
         # Worked out when scraped, not for each batch.
         self._coverage.set_function(lambda: _ratio(self._recent_kinds[2:].sum(), self._recent_kinds.sum()))
         self._error.set_function(lambda: _ratio(self._recent_kinds[2], self._recent_kinds[2:].sum()))
         self._miscalibration.set_function(self._calibration_error)
         for band in range(_BANDS):
             self._band_accuracy.labels(band / _BANDS).set_function(partial(self._accuracy_in, band))
-
-    @contextmanager
-    def served(self, settings: WorkerSettings) -> Iterator[str]:
-        """Yields the URL."""
-        *preferred, last = (
-            [USUAL_METRICS_PORT, 0] if settings.metrics_port is None else [settings.metrics_port]
-        )
-        listen = partial(start_http_server, addr=settings.metrics_host, registry=self.registry)
-        server = None
-        for port in preferred:
-            with suppress(OSError):
-                server, _ = listen(port)
-        try:
-            server = server or listen(last)[0]
-        except OSError as error:
-            raise NextcellError(
-                f"cannot serve metrics on {settings.metrics_host}:{last}: {error.strerror}; "
-                "pass another --metrics-port"
-            ) from error
-        try:
-            yield f"http://{settings.metrics_host}:{server.server_port}/metrics"
-        finally:
-            server.shutdown()
-            server.server_close()
 
     def timing(self, stage: str) -> AbstractContextManager[Any]:
         timer: AbstractContextManager[Any] = self._stage.labels(stage).time()
@@ -115,33 +105,51 @@ class Metrics:
         oldest_ms = min(records[0].timestamp for records in fetched.values())
         self._delay.observe(max(time.time() - oldest_ms / 1000, 0))
 
-    def count_step(self, partition: int, step: Step, dead_letters: list[DeadLetter]) -> None:
+    def count_step(self, partition: int, step: Step, model: Model | None) -> None:
         reasons = step.decisions.count_outcomes()
         predictions = reasons.pop(OUTCOMES[0])
-        fates = predictions, sum(reasons.values()), step.repeats, len(dead_letters)
-        _add(self._inputs, dict(zip(_FATES, fates, strict=True)))
+        fates = predictions, sum(reasons.values()), step.repeats
+        _add(self._inputs, dict(zip(_FATES, fates, strict=False)))
         _add(self._abstentions, reasons)
-        for letter in dead_letters:
-            self._dead_letters.labels(letter.cause).inc()
+        self._strangers.see(step, model)
         self._reread.inc(step.already_applied)
         self._threshold.labels(partition).set(step.threshold)
         self._abandoned.inc(step.abandoned)
-        self._waiting.labels(partition).inc(predictions - int(step.labels.accepted.sum()) - step.abandoned)
+        _add(self._prefetches, step.triggers.count_outcomes())
+        self._stale.inc(step.stale_prefetches)
+        self._unlisted.inc(len(step.unlisted))
+        self._prefetch_threshold.labels(partition).set(step.prefetch_threshold)
+        self._count_waiting(partition, step)
         if len(step.labels):
             self._count_labels(step.labels)
+
+    def count_rejected(self, received: Received) -> None:
+        _add(self._inputs, {"dead_letter": len(received.dead_letters), "forgotten": received.forgotten})
+        for letter in received.dead_letters:
+            self._dead_letters.labels(letter.cause).inc()
+
+    def count_history(self, partition: int, step: Step, records: int) -> None:
+        self._inputs.labels("history").inc(records)
+        self._count_waiting(partition, step)
+
+    def _count_waiting(self, partition: int, step: Step) -> None:
+        opened = step.answers.accepted.sum() - step.labels.accepted.sum() - step.abandoned
+        self._waiting.labels(partition).inc(int(opened))
 
     def count_sweep(self, partition: int, sweep: Sweep) -> None:
         self._abandoned.inc(sweep.abandoned)
         self._waiting.labels(partition).set(sweep.waiting)
 
     def forget_partition(self, partition: int) -> None:
-        for gauge in (self.lag, self._threshold, self._waiting):
+        for gauge in (self.lag, self._threshold, self._prefetch_threshold, self._waiting):
             with suppress(KeyError):
                 gauge.remove(partition)
 
     def model_adopted(self, model: Model) -> None:
         self._model.set(model.version)
-        self._target.set(self._target_error or model.manifest.target_error)
+        target_error = self._settings.target_error or model.manifest.target_error
+        self._target.set(target_error)
+        self._max_waste.set(self._settings.max_waste or target_error)
         self._swaps.inc()
         logger.info("serving model %s", model.name)
 

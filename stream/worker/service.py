@@ -6,146 +6,156 @@ import logging
 import signal
 import time
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import cast
 
 import faust
 import torch
 import uvloop
+from faust import auth
 
+from nextcell.events.control import following
 from nextcell.events.errors import NextcellError
-from nextcell.events.kafka import ensure_worker_topics
+from nextcell.events.kafka import client_options
+from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.sender import open_sender
-from nextcell.events.settings import KafkaSettings
+from nextcell.events.topics import ensure_worker_topics
 from nextcell.models.registry import Registry
-from nextcell.stream.engine import Engine
 from nextcell.stream.hot_swap import ModelWatcher
-from nextcell.stream.settings import WorkerSettings
 from nextcell.stream.worker import store
+from nextcell.stream.worker.endpoints import serving
 from nextcell.stream.worker.faust_internals import App, BatchConsumer
+from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
-from nextcell.stream.worker.pipeline import Pipeline, Wiring
+from nextcell.stream.worker.placement import PlacementError
+from nextcell.stream.worker.shift import Shift
+from nextcell.stream.worker.wiring import Orders, Wiring
 
 logger = logging.getLogger(__name__)
 
 STALL_S = 120
+_UNHEALTHY_S = 30
 _STOP_S = 20
-_MOST_UNWRITTEN = 10_000  # windows; input waits during a checkpoint, so this bounds the pause
-_IDLE_CHECKPOINT_S = 10
 
 
-def serve(
-    registry: Registry, engine: Engine, device: torch.device, kafka: KafkaSettings, settings: WorkerSettings
-) -> None:
+def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
     """Returns after SIGINT or SIGTERM, with everything written and committed. Raises on any failure."""
-    partitions = asyncio.run(ensure_worker_topics(kafka))
-    metrics = Metrics(engine.settings.target_error)
+    engine, settings = orders.engine, orders.settings
+    partitions = asyncio.run(ensure_worker_topics(orders.kafka, orders.inputs.rekey))
+    health = Health(max(_UNHEALTHY_S, 2 * settings.session_timeout_s, 2 * settings.checkpoint_s))
+    metrics = Metrics(engine.settings, health)
     watcher = ModelWatcher(registry, engine, device, metrics)
-    with metrics.served(settings) as url:
-        watcher.start_up()
+    with serving(metrics.registry, health, settings) as url:
         logger.info("metrics at %s", url)
+        watcher.start_up()
         if engine.model is None:
             logger.warning("%s has no model yet; abstaining until one is published", registry.location)
         # Each batch makes thousands of small objects and no cycles, so collecting that often is wasted.
         gc.freeze()
         gc.set_threshold(100_000)
         with watcher.watching():
-            uvloop.run(Worker(engine, metrics, kafka, settings).run(partitions))
+            uvloop.run(Worker(orders, metrics, health).run(partitions))
 
 
 class Worker:
-    def __init__(
-        self, engine: Engine, metrics: Metrics, kafka: KafkaSettings, settings: WorkerSettings
-    ) -> None:
-        self._engine, self._metrics, self._kafka, self._settings = engine, metrics, kafka, settings
+    def __init__(self, orders: Orders, metrics: Metrics, health: Health) -> None:
+        self._orders, self._metrics, self._health = orders, metrics, health
         self._stop_by: float | None = None
-        self._reading = False
-        self._progress_at = time.monotonic()
+        self._shift: Shift | None = None
 
     async def run(self, partitions: dict[str, int]) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
-        app, windows = _build_app(self._kafka, self._settings, partitions[self._kafka.handovers])
+        kafka, source = self._orders.kafka, self._orders.source
+        app, windows = _build_app(self._orders, partitions[source])
         consumer = cast(BatchConsumer, app.consumer)
+        consumer.attach(source, kafka.changelog, windows, self._leave)
+        self._health.progress()
         with ThreadPoolExecutor(1, "engine") as executor:
-            async with open_sender(self._kafka) as sender:
-                wiring = Wiring(self._kafka, partitions, consumer, windows, sender)
-                pipeline = Pipeline(wiring, self._engine, self._metrics, executor)
-                consumer.attach(
-                    self._kafka.handovers, self._kafka.changelog, windows, lambda: self._leave(pipeline)
-                )
-                async with _running(app, consumer):
-                    await self._supervise(asyncio.create_task(self._work(consumer, pipeline)), consumer)
+            async with (
+                open_sender(kafka) as sender,
+                following(kafka) as (forgotten, follower),
+                _running(app, consumer),
+            ):
+                wiring = Wiring(partitions, consumer, windows, sender, forgotten, self._metrics, self._health)
+                await self._supervise({asyncio.create_task(self._work(wiring, executor)), follower}, consumer)
         logger.info("stopped")
 
     def _stop(self) -> None:
         self._stop_by = self._stop_by or time.monotonic() + _STOP_S
 
-    async def _supervise(self, work: "asyncio.Task[None]", consumer: BatchConsumer) -> None:
+    async def _supervise(self, tasks: "set[asyncio.Task[None]]", consumer: BatchConsumer) -> None:
         """aiokafka retries without end, so a worker that gets nowhere must give up by itself."""
+        health = self._health
         try:
-            while not (await asyncio.wait([work], timeout=0.2))[0]:
+            while not (
+                ended := (await asyncio.wait(tasks, timeout=0.2, return_when=asyncio.FIRST_COMPLETED))[0]
+            ):
                 consumer.check()
-                now = time.monotonic()
-                if self._stop_by and now > self._stop_by:
+                health.progressed_at = max(health.progressed_at or 0, consumer.restored_at)
+                if self._stop_by and time.monotonic() > self._stop_by:
                     raise NextcellError("stopped without a last checkpoint, because Kafka did not answer")
-                if now - max(self._progress_at, consumer.restored_at) > STALL_S:
+                if health.stalled_s > STALL_S:
                     raise NextcellError(
-                        f"no checkpoint or recovery for {STALL_S} s; is Kafka at {self._kafka.brokers} up?"
+                        f"{health.why_unhealthy()}; is Kafka at {self._orders.kafka.brokers} up?"
                     )
-            work.result()
+            for task in ended:
+                task.result()
         finally:
-            self._reading = False  # after a failure, nothing more may be committed
-            work.cancel()
+            self._abandon()
+            for task in tasks:
+                task.cancel()
 
-    async def _work(self, consumer: BatchConsumer, pipeline: Pipeline) -> None:
+    async def _work(self, wiring: Wiring, executor: Executor) -> None:
+        consumer = wiring.consumer
         while not self._stop_by:
             async with consumer.turn:
                 if consumer.ready:
-                    await self._take_turn(consumer, pipeline)
+                    await self._take_turn(wiring, executor)
                     continue
             await asyncio.sleep(0.05)
         async with consumer.turn:
-            await self._leave(pipeline)
+            await self._leave()
 
-    async def _take_turn(self, consumer: BatchConsumer, pipeline: Pipeline) -> None:
-        if not self._reading:
-            logger.info("ready, with partitions %s", await pipeline.take_up())
-            self._set_reading(True)
+    async def _take_turn(self, wiring: Wiring, executor: Executor) -> None:
         try:
-            if fetched := await consumer.fetch(
-                self._engine.settings.batch_size, self._settings.batch_wait_ms / 1000
-            ):
-                await pipeline.process(fetched)
-            waited = time.monotonic() - self._progress_at
-            due = waited >= (self._settings.checkpoint_s if pipeline.has_news else _IDLE_CHECKPOINT_S)
-            if due or pipeline.unwritten_windows >= _MOST_UNWRITTEN:
-                if await pipeline.checkpoint():
-                    self._progress_at = time.monotonic()
-                else:
-                    consumer.await_rebalance()
-                    self._set_reading(False)
+            if self._shift is None:
+                self._shift = Shift(self._orders, wiring, executor)
+                partitions = await self._shift.begin()
+                self._health.reading = True
+                logger.info("ready, with partitions %s", partitions)
+            if not await self._shift.take_turn():
+                wiring.consumer.await_rebalance()
+                self._abandon()
+        except PlacementError:
+            await self._leave()  # all before it was sound, and must not be read again after re-keying
+            raise
         except BaseException:
-            self._set_reading(False)  # before the turn is free, or a rebalance could still checkpoint
+            self._abandon()  # before the turn is free, or a rebalance could still checkpoint
             raise
 
-    async def _leave(self, pipeline: Pipeline) -> None:
-        if self._reading:
-            self._set_reading(False)
-            await pipeline.hand_over()
+    async def _leave(self) -> None:
+        try:
+            if self._shift:
+                self._health.reading = False
+                await self._shift.hand_over()
+        finally:
+            self._abandon()
 
-    def _set_reading(self, reading: bool) -> None:
-        self._reading = reading
-        self._metrics.ready.set(reading)
+    def _abandon(self) -> None:
+        """After this, nothing more is committed."""
+        if self._shift:
+            self._shift.abandon()
+        self._shift, self._health.reading = None, False
 
 
-def _build_app(
-    kafka: KafkaSettings, settings: WorkerSettings, partitions: int
-) -> tuple[faust.App, store.WindowStore]:
+def _build_app(orders: Orders, partitions: int) -> tuple[faust.App, store.WindowStore]:
+    kafka, settings = orders.kafka, orders.settings
     app = App(
         kafka.prefix,
         broker=[f"kafka://{server}" for server in kafka.servers],
+        broker_credentials=_credentials(kafka),
         broker_client_id="nextcell",
         broker_session_timeout=settings.session_timeout_s,
         broker_heartbeat_interval=min(1.0, settings.session_timeout_s / 3),
@@ -169,8 +179,23 @@ def _build_app(
         ),
         recovery_buffer_size=2,  # with 1, Faust would go on reading the changelog after recovery
     )
-    app.topics.add(app.topic(kafka.handovers, acks=False))
+    app.topics.add(app.topic(orders.source, acks=False))
     return app, cast(store.WindowStore, table.data)
+
+
+def _credentials(kafka: KafkaSettings) -> auth.Credentials | None:
+    options = client_options(kafka)
+    context = options.get("ssl_context")
+    if kafka.sasl_mechanism == "OAUTHBEARER":
+        return auth.OAuthCredentials(oauth_cb=options["sasl_oauth_token_provider"], ssl_context=context)
+    if kafka.sasl_mechanism != "none":
+        return auth.SASLCredentials(
+            username=kafka.sasl_username,
+            password=kafka.sasl_password,
+            ssl_context=context,
+            mechanism=kafka.sasl_mechanism,
+        )
+    return auth.SSLCredentials(context) if context else None
 
 
 @asynccontextmanager

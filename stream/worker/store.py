@@ -19,6 +19,7 @@ URL = "nextcell://local"
 class Shard:
     state: State = field(default_factory=State)
     unwritten: State | None = None  # the part of `state` that the changelog lacks
+    being_written: bool = False  # a part that was taken from `unwritten` is not yet acknowledged
     changelog_end: int = 0  # `state` holds every changelog record before this offset
     outdated: bool = False  # the changelog ends in stale records, which compaction would keep
 
@@ -38,18 +39,19 @@ class Shard:
                 self.outdated = True
         self.changelog_end = max(self.changelog_end, records[-1].offset + 1)
 
-    def due(self, changelog_end: int) -> State | None:
+    def take_due(self, changelog_end: int) -> State | None:
         """What to write now. After a write by anyone else, that is everything."""
-        if changelog_end == self.changelog_end and not self.outdated:
-            return self.unwritten
-        self.changelog_end = changelog_end
-        pending = self.unwritten.devices if self.unwritten else {}
-        return State(pending | self.state.devices, self.state.cell_names, self.state.partition)
+        due, self.unwritten = self.unwritten, None
+        if changelog_end != self.changelog_end or self.outdated:
+            self.changelog_end, self.outdated, state = changelog_end, False, self.state
+            due = State((due.devices if due else {}) | state.devices, dict(state.cell_names), state.partition)
+        self.being_written = due is not None
+        return due
 
     def written(self, receipts: list[Receipt]) -> None:
-        self.unwritten, self.outdated = None, False
+        self.being_written = False
         for receipt in receipts:
-            if receipt.first_offset == self.changelog_end:  # if not, `due` will find the end elsewhere
+            if receipt.first_offset == self.changelog_end:  # if not, `take_due` will find the end elsewhere
                 self.changelog_end += receipt.count
 
 

@@ -11,7 +11,7 @@ from nextcell.events.logs import write_log
 from nextcell.models.registry import Registry
 from tests.broker import free_port
 from tests.cluster import NEXTCELL
-from tests.samples import guess
+from tests.samples import frame_of, guess
 
 
 def lines(path):
@@ -48,6 +48,22 @@ def test_simulate_train_replay_and_a_summary_that_agrees_with_the_messages(nextc
     assert f"{summary['error']:.1%} error" in shown
     assert "flatter" not in shown
     assert "flatter" in nextcell("replay", "log.csv", "--models", "m", "--out", "out")
+
+
+def test_a_replay_says_when_the_cells_are_spelled_differently_and_train_when_it_takes_a_part(
+    nextcell, log, events
+):
+    frame = frame_of(events).select(imsi="ue_id", lac=7, ci="cell_id", time="timestamp")
+    frame.write_csv("operator.csv")
+    shown = nextcell("train", "operator.csv", "--models", "m", "--backbone", "markov", "--max-events", 5000)
+    assert "the cell lac,ci" in shown
+    assert f"newest 5,000 of {len(events):,} events" in shown
+    assert "spelled" not in nextcell("replay", "operator.csv", "--models", "m", "--out", "out")
+    shown = nextcell("replay", log, "--models", "m", "--out", "out", "--retention", "none")
+    assert 'spelled differently. It learned ids such as "7-' in shown
+    assert "from --cell lac,ci" in shown
+    assert "trained with --retention 30d" in shown
+    assert "spelled differently" in Path("out/report.html").read_text()
 
 
 def test_an_uncertified_model_says_why_and_what_to_try(nextcell, log):
@@ -111,9 +127,9 @@ def test_a_replay_can_start_with_no_model_and_retrain(nextcell, log):
     ("command", "complaint"),
     [
         ("train absent.csv --models m", "cannot read absent.csv: No such file"),
-        ("train . --models m", "cannot read ."),
-        ("train empty.csv --models m", "empty.csv is empty"),
-        ("train columns.csv --models m", "no column named cell_id"),
+        ("train *.tsv --models m", "no file matches"),
+        ("train empty.csv --models m", "no events in empty.csv"),
+        ("train columns.csv --models m", "has no cell_id"),
         ("train tiny.csv --models m", "1 handovers with a known next cell, and training needs 100"),
         ("train log.csv --models m --until 5", "nothing before --until"),
         ("train log.csv --models m --until soon", '--until "soon" is not a time'),
@@ -145,7 +161,7 @@ def test_bad_input_gets_one_clear_line(nextcell, log, registry, command, complai
 
 def complaint_of(*arguments):
     ended = subprocess.run([NEXTCELL, *arguments], capture_output=True, text=True, timeout=90)
-    assert (ended.returncode, ended.stdout, ended.stderr.count("\n")) == (1, "", 1), ended.stderr
+    assert (ended.returncode, ended.stderr.count("\n")) == (1, 1), ended.stderr
     return ended.stderr
 
 
@@ -174,7 +190,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_demo_holds_its_target(nextcell):
-    assert "for a target of 20%" in nextcell("demo")
+    assert nextcell("demo").endswith("demo/replay/report.html\n")
     summary = orjson.loads(Path("demo/replay/summary.json").read_bytes())
     assert summary["error"] < 0.21
     assert summary["coverage"] > 0.5

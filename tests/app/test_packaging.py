@@ -6,6 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from nextcell.stream.settings import EngineSettings
+from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +33,11 @@ def test_the_page_of_commands_is_up_to_date():
 
 
 def test_the_docs_list_exactly_the_workers_metrics():
-    table = (ROOT / "docs/worker.md").read_text().partition("| Metric |")[2]
+    table = (ROOT / "docs/operations.md").read_text().partition("| Metric |")[2].partition("\n\n")[0]
     listed = {name for line in table.splitlines()[2:] for name in re.findall(r"`(\w+)", line.split("|")[1])}
-    families = [family for family in Metrics().registry.collect() if family.name.startswith("nextcell_")]
+    families = [
+        family
+        for family in Metrics(EngineSettings(), Health(1)).registry.collect()
+        if family.name.startswith("nextcell_")
+    ]
     assert listed == {f.name.removeprefix("nextcell_") + "_total" * (f.type == "counter") for f in families}

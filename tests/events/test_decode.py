@@ -2,14 +2,12 @@ import time
 
 import numpy as np
 import orjson
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextcell.events import times
-from nextcell.events.decode import decode, encode
-from nextcell.events.settings import SECOND
+from nextcell.events.decode import Decoder, encode
+from nextcell.events.settings import SECOND, LogSettings
 from tests.samples import rows_of
 
 
@@ -17,8 +15,8 @@ def record(**fields):
     return orjson.dumps({"ue_id": "042", "cell_id": "00001E003", "timestamp": 1718000000.25} | fields)
 
 
-def read(*values, keys=None):
-    return decode(values, np.arange(len(values)), keys)
+def read(*values, **settings):
+    return Decoder(LogSettings(**settings)).decode(values, np.arange(len(values)))
 
 
 @pytest.mark.parametrize(
@@ -63,11 +61,6 @@ def test_an_integer_id_is_the_same_as_its_text_but_leading_zeros_count():
     assert events.cell[0] == events.cell[1] != events.cell[2]
 
 
-def test_a_record_under_another_key_is_refused():
-    decoded = read(record(), record(), record(), record(ue_id=7), keys=[b"042", None, b"site", b"7"])
-    assert {row: fault[0] for row, fault in decoded.faults.items()} == {1: "wrong_key", 2: "wrong_key"}
-
-
 @pytest.mark.parametrize(
     "stamp",
     [
@@ -85,11 +78,6 @@ def test_a_record_under_another_key_is_refused():
 )
 def test_every_spelling_of_a_time_gives_the_same_moment(stamp):
     assert read(record(timestamp=stamp)).events.time.tolist() == [1718000040 * SECOND]
-
-
-def test_local_times_use_the_zone_and_are_not_guessed_when_the_clocks_go_back():
-    texts = pl.Series(["2023-07-01 12:00:00", "2023-10-29 01:30:00"])
-    assert times.from_texts(texts, "Europe/Dublin").tolist() == [1688209200 * SECOND, times.UNREADABLE]
 
 
 def test_encoding_then_decoding_changes_nothing(events):

@@ -3,11 +3,11 @@ import gzip
 import polars as pl
 import pytest
 
-from nextcell.events import logs
+from nextcell.events import files
 from nextcell.events.errors import NextcellError
-from nextcell.events.logs import read_logs, write_log
+from nextcell.events.logs import write_log
 from nextcell.events.settings import LogSettings
-from tests.samples import rows_of
+from tests.samples import read_logs, rows_of
 
 CLEAN = "ue_id,cell_id,timestamp\n007,00001E003,10.5\n008,0042,11\n007,é,12\n"
 ROWS = [("007", "00001E003", 10.5), ("008", "0042", 11), ("007", "é", 12)]
@@ -57,7 +57,7 @@ def test_gzip_parquet_and_other_encodings(read, tmp_path):
 
 @pytest.mark.parametrize("name", ["log.csv", "log.jsonl.gz"])
 def test_a_written_log_reads_back_however_it_is_cut_into_pieces(tmp_path, events, name, monkeypatch):
-    monkeypatch.setattr(logs, "_PIECE_CHARACTERS", 10_000)
+    monkeypatch.setattr(files, "_PIECE_CHARACTERS", 10_000)
     write_log(tmp_path / name, events.split(1000))
     assert rows_of(read_logs([tmp_path / name], LogSettings()).events) == rows_of(events)
 
@@ -93,15 +93,19 @@ def test_a_stray_quote_costs_only_its_own_row(read):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("", "log.csv", "is empty"),
+        ("", "log.csv", "no events"),
         ("ue_id,cell_id,timestamp\n", "log.csv", "no events"),
-        ("ue_id,cell,timestamp\n1,2,3\n", "log.csv", "no column named cell_id; its header is: ue_id, cell,"),
-        ("ue_id,cell_id,timestamp,UE_ID\n1,2,3,4\n", "log.csv", "more than one column named ue_id"),
+        (
+            "ue_id,mast,timestamp\n1,2,3\n",
+            "log.csv",
+            "no cell_id .* only ue_id, mast, timestamp; name it with --cell",
+        ),
+        ("ue_id,cell_id,timestamp,UE_ID\n1,2,3,4\n", "log.csv", "has ue_id and UE_ID, and either could be"),
         ("ue_id,cell_id,timestamp\n1,2,03/04/24\n", "log.csv", 'line 2: timestamp "03/04/24"'),
         (CLEAN.encode("utf-16"), "log.csv", "pass --encoding"),
         (gzip.compress(CLEAN.encode())[:-12], "log.csv.gz", "cannot read"),
         (CLEAN, "log.parquet", "cannot read"),
-        ('{"ue_id": 1}\n', "log.jsonl", "line 1: cell_id is missing"),
+        ('{"ue_id": 1}\n', "log.jsonl", "line 1: the record has no timestamp"),
     ],
 )
 def test_an_unusable_file_is_refused_with_the_reason(read, content, name, message):

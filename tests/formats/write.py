@@ -29,7 +29,7 @@ if __name__ == "__main__":
         model = quick_model(
             city(**town, duration="8h"), seed=seed, set=("steps=60", "hidden=8", "embedding=2")
         )
-        if model.predictor.selector.tables.keys() == {"line", "embedded"}:
+        if model.network.selector.tables.keys() == {"line", "embedded"}:
             break
     registry = Registry(str(folder / "registry"))
     registry.promote(registry.publish(model, "a sample").version)

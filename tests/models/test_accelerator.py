@@ -21,9 +21,9 @@ PAIRS = [(backbone, "history") for backbone in TINY] + [("rnn", s) for s in SELE
 
 
 def on(device, model, try_half=False):
-    predictor = from_files(to_files(model).__getitem__, 1, torch.device(device), ()).predictor
-    predictor.accelerate(try_half)
-    return predictor
+    network = from_files(to_files(model).__getitem__, 1, torch.device(device), ()).network
+    network.accelerate(try_half)
+    return network
 
 
 def changed(first, second):
@@ -34,25 +34,25 @@ def changed(first, second):
 @pytest.mark.parametrize(("backbone", "selector"), PAIRS)
 def test_padded_batches_give_what_the_plain_cpu_path_gives(past, events, device, backbone, selector):
     model, windows = tiny_model(past[:3000], backbone, selector), Examples.of(events, FOREVER).windows
-    predictor = on(device, model)
+    network = on(device, model)
     for rows in (slice(0, 900), slice(5, 6), slice(1000, 1200), slice(50, 67)):
-        found, expected = predictor.predict(windows[rows]), model.predict(windows[rows])
+        found, expected = network.predict(windows[rows]), model.predict(windows[rows])
         same = found.guess == expected.guess  # exact ties may fall either way
         assert same.mean() > 0.9
         assert found.probabilities[same] == pytest.approx(
             expected.probabilities[same], abs=2e-3 if device == "cuda" else 1e-5
         )
-    assert sorted(predictor.accelerator.lanes) == [(16, False), (128, False), (1024, False)]
-    assert {lane.captured for lane in predictor.accelerator.lanes.values()} == {device == "cuda"}
+    assert sorted(network.accelerator.lanes) == [(16, False), (128, False), (1024, False)]
+    assert {lane.captured for lane in network.accelerator.lanes.values()} == {device == "cuda"}
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_whichever_precision_the_trial_picks_keeps_the_decisions(model, past, device):
-    windows, predictor = Examples.of(past, FOREVER).windows, on(device, model, try_half=True)
-    predictor.warm_up(windows[:10])
+    windows, network = Examples.of(past, FOREVER).windows, on(device, model, try_half=True)
+    network.warm_up(windows[:10])
     for _ in range(3):
-        found = predictor.predict(windows)
-    assert predictor.accelerator.half is not None
+        found = network.predict(windows)
+    assert network.accelerator.half is not None
     assert changed(found, model.predict(windows)) < 2 * accelerator.MOST_CHANGED
 
 

@@ -3,12 +3,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nextcell.events.keys import keys_of
+from nextcell.events.keys import find, keys_of
 from nextcell.events.settings import FOREVER, SECOND
 from nextcell.events.windows import advance
 from nextcell.models.backbones import ranker
 from nextcell.models.backbones.clock import time_of_day
-from nextcell.models.backbones.counts import ORDER_2, Transitions, as_counts, contexts_of, find
+from nextcell.models.backbones.counts import ORDER_2, Transitions, as_counts, contexts_of
 from nextcell.models.examples import Examples, split
 from tests.samples import batch, city, quick_model, rows_of
 
@@ -57,7 +57,7 @@ def test_a_large_network_trains_with_embeddings(monkeypatch):
     events = city(devices=3000, cells=100_000, duration="2h")
     model = quick_model(events)
     assert model.manifest.data["cells"] > 55_000
-    assert model.predictor.backbone.embedded > 10_000
+    assert model.network.backbone.embedded > 10_000
     assert model.manifest.figures["accuracy"] > model.manifest.figures["baselines"]["previous_cell"]
 
 

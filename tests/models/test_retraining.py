@@ -3,7 +3,7 @@ import pytest
 from nextcell.events.batch import EventBatch
 from nextcell.events.settings import SECOND
 from nextcell.models.recipe import Recipe
-from nextcell.models.retraining import challenge, recent_events
+from nextcell.models.retraining import RecentEvents, challenge
 from nextcell.models.settings import RetrainSettings, TrainSettings
 from tests.samples import QUICK, batch, city, rows_of
 
@@ -32,6 +32,13 @@ def test_a_challenger_that_does_worse_is_not_promoted(model, events):
 def test_models_are_never_compared_on_the_current_ones_training_data(model, past):
     verdict = challenge(past, model, RECIPE, RetrainSettings())
     assert (verdict.challenger, verdict.promote) == (None, False)
+
+
+def recent_events(pieces, settings):
+    recent = RecentEvents(settings)
+    for piece in pieces:
+        recent.add(piece)
+    return recent.newest()
 
 
 def test_recent_events_are_the_newest_in_whatever_order_they_come(events):

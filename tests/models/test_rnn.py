@@ -36,6 +36,6 @@ def test_it_learns_the_roads_and_scores_only_cells(past, events, markov, objecti
     ours, baseline = (m.predict(examples.windows) for m in (model, markov))
     assert (ours.guess == examples.next_cell).mean() > (baseline.guess == examples.next_cell).mean() - 0.02
     assert not (ours.cells == examples.windows.current_cell[:, None]).any()
-    backbone = model.predictor.backbone
+    backbone = model.network.backbone
     assert backbone.output.out_features == 64 + (objective == "sat-em")
     assert backbone(torch.tensor([[0, 1, 2, 3, 4]])).logits.shape == (1, 64)

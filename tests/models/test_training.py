@@ -31,12 +31,15 @@ def test_the_calibration_data_fits_nothing(past, model):
     arrivals = advance(past, {}, 0, FOREVER).fate == 0
     first, second = quick_model(past[arrivals]), quick_model(renamed[arrivals])
     assert first.manifest.figures != second.manifest.figures
-    assert to_files(first)[WEIGHTS] == to_files(replace(second, fingerprint=first.fingerprint))[WEIGHTS]
+    assert (
+        to_files(first)[WEIGHTS]
+        == to_files(replace(second, fingerprint=first.fingerprint, precedents=first.precedents))[WEIGHTS]
+    )
 
 
 def test_calibration_data_that_certifies_nothing_is_counted_too():
     events = city(devices=15, cells=16, duration="6h")
-    visits = quick_model(events).predictor.backbone.counts.visits
+    visits = quick_model(events).network.backbone.counts.visits
     assert visits.sum() == len(Examples.of(events, FOREVER))
 
 

@@ -36,7 +36,7 @@ def test_attention_equals_the_version_that_builds_the_interval_tensor(query_matr
 
 
 def test_padding_changes_no_output(past, events):
-    backbone = quick_model(past, backbone="uetann", set=("steps=20",)).predictor.backbone
+    backbone = quick_model(past, backbone="uetann", set=("steps=20",)).network.backbone
     windows = Examples.of(events, FOREVER).windows
     rows, ages, *rest = on_device(backbone.prepare(windows[windows.end - windows.start == 4]), CPU)
     assert (rows[:, :-4] == 0).all()

@@ -55,5 +55,5 @@ def test_one_of_six_always_holds_the_answer_and_its_place_says_nothing(past, mar
     assert (np.diff(candidates) != 0).all()
     assert candidates.all()
     assert is_answer.mean(0).max() < 0.3
-    ranking = task.six.rank(markov.predictor.backbone, task.test, torch.device("cpu"))
+    ranking = task.six.rank(markov.network.backbone, task.test, torch.device("cpu"))
     assert (candidates == ranking.guess.numpy()[:, None]).any(1).all()

@@ -1,26 +1,16 @@
 import pytest
 
-from nextcell import jobs
-from nextcell.events.logs import Log
-from nextcell.events.settings import parse_duration
-from nextcell.models.recipe import Recipe
-from nextcell.models.settings import RetrainSettings, TrainSettings
-from nextcell.stream.engine import Engine
-from nextcell.stream.replay import Retraining
-from nextcell.stream.settings import EngineSettings
-from tests.samples import QUICK, city
-
-HOUR = parse_duration("1h", "")
+import nextcell
+from tests.samples import city, frame_of
 
 
 @pytest.fixture(scope="module")
 def drifting():
-    return Log(city(start="2024-06-13T06:00:00Z", duration="14h", change_after="2h"), [])
+    return frame_of(city(start="2024-06-13T06:00:00Z", duration="14h", change_after="2h"))
 
 
-def summary_from(hour, log, model, out, retraining=None, **settings):
-    since = int(log.events.time[0]) + hour * HOUR
-    return jobs.replay(log, Engine(EngineSettings(**settings), model), out, since, retraining)
+def summary_from(hour, log, model, out, **options):
+    return nextcell.replay(log, model, out, score_from=log["timestamp"][0] + hour * 3600, **options).summary
 
 
 def test_when_routes_change_the_fixed_threshold_breaks_the_target_and_the_default_holds_it(
@@ -32,8 +22,7 @@ def test_when_routes_change_the_fixed_threshold_breaks_the_target_and_the_defaul
 
 
 def test_retraining_brings_the_coverage_back(drifting, model, tmp_path):
-    retraining = Retraining(2 * HOUR, Recipe(TrainSettings(set=QUICK)), RetrainSettings(span="4h"), 2)
-    retrained = summary_from(9, drifting, model, tmp_path, retraining)
+    retrained = summary_from(9, drifting, model, tmp_path, retrain_every="2h", span="4h")
     assert retrained["error"] <= 0.21
     assert retrained["coverage"] > 0.6 > 2 * summary_from(9, drifting, model, tmp_path)["coverage"]
     assert next(attempt["model"] for attempt in retrained["retraining"] if attempt["model"]) == "v0002"

@@ -28,7 +28,7 @@ def test_messages_have_the_documented_fields(events, model):
     found = decide(events, model).values()
     handover = ["id", "ue_id", "cell_id", "timestamp"]
     assert {tuple(message) for message in found} == {
-        (*handover, "next_cell", "confidence", "alternatives", "model"),
+        (*handover, "next_cell", "confidence", "alternatives", "eta_s", "model"),
         (*handover, "reason", "best_guess", "confidence", "model"),
     }
     for message in (m for m in found if "next_cell" in m):
@@ -150,3 +150,14 @@ def test_one_wrong_clock_expires_nobody(events):
     rows = rows_of(events[:1000])
     state = committed_after(batch(*rows[:500], ("probe", "A", rows[-1][2] + 1e7), *rows[500:]))
     assert sweep(state, 86400 * SECOND).idle == []
+
+
+@pytest.mark.parametrize("retention", ["30d", "none"])
+@pytest.mark.parametrize("years", [2, -20])
+@pytest.mark.parametrize("size", [1, 4096])
+def test_one_event_dated_years_off_does_not_block_its_device(events, retention, years, size):
+    rows = rows_of(events[:1000])
+    stray = rows[500][0], "far off", rows[500][2] + years * 3e7
+    found = decide(batch(*rows[:501], stray, *rows[501:]), None, retention=retention, batch_size=size)
+    assert found.keys() >= decide(events[:1000], None).keys()
+    assert [m["cell_id"] for m in found.values() if m["reason"] == "late"] == ["far off"] * (years < 0)

@@ -9,11 +9,12 @@ from nextcell.models.registry import Registry
 from nextcell.stream.engine import Engine
 from nextcell.stream.hot_swap import ModelWatcher
 from nextcell.stream.settings import EngineSettings
+from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
 
 
 def watcher_of(registry):
-    engine, metrics = Engine(EngineSettings()), Metrics()
+    engine, metrics = Engine(EngineSettings()), Metrics(EngineSettings(), Health(1))
     watcher = ModelWatcher(registry, engine, torch.device("cpu"), metrics)
     watcher.start_up()
     return watcher, engine, lambda: metrics.registry.get_sample_value("nextcell_models_refused_total")

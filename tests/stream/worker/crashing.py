@@ -5,36 +5,55 @@ import signal
 import sys
 
 from nextcell.cli import main
+from nextcell.events.sender import Sender
 from nextcell.models.model import Model
-from nextcell.stream.worker.pipeline import Pipeline
-from nextcell.stream.worker.store import Shard
+from nextcell.stream.engine import Engine
+from nextcell.stream.worker.ledger import Ledger
 
-point = sys.argv.pop(1)
-write_windows, commit, due, predict = Pipeline._write_windows, Pipeline._commit, Shard.due, Model.predict
+point, _, no_backlog = sys.argv.pop(1).partition(", ")
+write_windows, commit, predict = Ledger._write_windows, Ledger._commit, Model.predict
+step_all, flush, send = Engine.step_all, Sender.flush, Sender.send
 
 
-async def faulty_write(self):
-    if self.unwritten_windows and point == "before the windows":
+def die_if(*points):
+    if point in points:
         os.kill(os.getpid(), signal.SIGKILL)
-    if self.unwritten_windows and point == "frozen before the windows" and not hasattr(self, "thawed"):
-        self.thawed = True
+
+
+async def faulty_send(self, topic, *arguments):
+    self.has_answered = getattr(self, "has_answered", False) or topic.endswith(".predictions")
+    self.copies = getattr(self, "copies", 0) + topic.endswith(".rekeyed")
+    return await send(self, topic, *arguments)
+
+
+async def faulty_flush(self):
+    if getattr(self, "has_answered", False):
+        die_if("before the outputs are acknowledged")
+    await flush(self)
+    if getattr(self, "copies", 0) > 1:
+        die_if("within a transaction")
+
+
+async def faulty_write(self, windows):
+    changes = [change for change in windows.values() if change and change.devices]
+    if changes:
+        die_if("before the windows")
+    if changes and point == "frozen before the windows" and not hasattr(Ledger, "thawed"):
+        Ledger.thawed = True
         print("freezing", flush=True)
         os.kill(os.getpid(), signal.SIGSTOP)
-    await write_windows(self)
-
-
-def half_of_what_is_due(self, end):
-    change = due(self, end)
-    if change and point == "among the windows":
+    for change in changes if point == "among the windows" else ():
         change.devices = dict(list(change.devices.items())[::2])
-    return change
+    await write_windows(self, windows)
 
 
-async def faulty_commit(self):
-    moved = any(at.next != at.committed for at in self._positions.values())
-    if moved and point in ("among the windows", "before the commit"):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return await commit(self)
+async def faulty_commit(self, offsets):
+    if offsets:
+        die_if("among the windows", "before the commit")
+    member = await commit(self, offsets)
+    if offsets:
+        die_if("after the commit")
+    return member
 
 
 def faulty_predict(self, windows):
@@ -43,6 +62,8 @@ def faulty_predict(self, windows):
     return predict(self, windows)
 
 
-Pipeline._write_windows, Pipeline._commit = faulty_write, faulty_commit
-Shard.due, Model.predict = half_of_what_is_due, faulty_predict
+Ledger._write_windows, Ledger._commit, Model.predict = faulty_write, faulty_commit, faulty_predict
+Sender.send, Sender.flush = faulty_send, faulty_flush
+if no_backlog:  # as if each event were read at its own time
+    Engine.step_all = lambda self, partitions, now=0: step_all(self, partitions)
 main()

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import faust
 from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.fetcher import Fetcher
-from aiokafka.consumer.subscription_state import SubscriptionState
+from aiokafka.consumer.subscription_state import SubscriptionState, TopicPartitionState
 from faust.tables.recovery import Recovery
 from faust.transport.drivers import aiokafka as driver
 
@@ -44,6 +44,7 @@ def test_what_we_reach_for_in_aiokafka_exists(brokers):
             assert isinstance(consumer._subscription, SubscriptionState)
 
     asyncio.run(inspect_consumer())
+    assert {"position", "has_valid_position"} <= vars(TopicPartitionState).keys()
     assert {"fetch_context", "reassignment_in_progress"} <= vars(SubscriptionState).keys()
     assert list(inspect.signature(Fetcher.fetched_records).parameters)[1:] == [
         "partitions",

@@ -1,61 +1,69 @@
 """Each case is compared with an uninterrupted run."""
 
+import random
 import signal
-import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from aiokafka.admin import NewPartitions
+from aiokafka.admin import NewTopic
 
-from nextcell.events.state import State
 from nextcell.producers.publisher import publish
 from nextcell.producers.settings import PaceSettings
-from nextcell.stream.engine import Engine
-from nextcell.stream.settings import EngineSettings
 from tests import broker
 from tests.cluster import Cluster, wait_for
-from tests.samples import assert_same_decisions, decide, run
+from tests.samples import assert_same_decisions, decide
+from tests.stream.worker.checks import assert_nothing_lost
 
 
-@pytest.fixture
-def serve(cluster, registry):
-    def serve(fault=None):
-        program = (
-            {"program": (sys.executable, Path(__file__).with_name("crashing.py"), fault)} if fault else {}
-        )
-        return cluster.serve(registry.location, "--fixed-threshold", **program)
-
-    return serve
-
-
-def assert_nothing_lost(cluster, events, model):
-    """Returns the number of repeated outputs."""
-    cluster.drain()
-    messages, expected = cluster.messages(), decide(events, model, fixed_threshold=True)
-    assert_same_decisions({m["id"]: m for m in messages}, expected)
-    assert_same_decisions({m["id"]: m for m in reversed(messages)}, expected)
-    # As compaction would leave it: the last record of each key.
-    table = {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
-    run(Engine(EngineSettings()), events, state := State())
-    assert {d: table[d.encode()][88:] for d in state.devices} == {d: r[88:] for d, r in state.devices.items()}
-    return len(messages) - len(expected)
-
-
-@pytest.mark.parametrize("point", ["before the windows", "among the windows", "before the commit"])
+@pytest.mark.parametrize(
+    "point",
+    [
+        "before the outputs are acknowledged",
+        "before the windows",
+        "among the windows",
+        "before the commit",
+        "after the commit",
+    ],
+)
 def test_a_kill_during_a_checkpoint_loses_nothing(cluster, serve, events, model, point):
     cluster.publish(events[:6000])
-    assert serve(point).process.wait(90) == -signal.SIGKILL
+    assert serve(fault=point).process.wait(90) == -signal.SIGKILL
     cluster.publish(events[6000:])
     serve()
     repeated = assert_nothing_lost(cluster, events, model)
-    assert (repeated == 0) == (point == "before the commit")
+    assert (repeated == 0) == point.endswith("the commit")
+
+
+def test_kills_at_random_moments_under_load_lose_nothing(cluster, serve, events, model):
+    moments = random.Random(0)
+    for part in events.split(4000):
+        worker = serve("--checkpoint-s", 0.05).ready()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(cluster.publish, part, speed=(part.time[-1] - part.time[0]) / 1.5e6)
+            time.sleep(moments.uniform(0.3, 1.3))
+            worker.kill()
+    serve()
+    assert_nothing_lost(cluster, events, model)
+
+
+def test_a_send_that_fails_ends_the_worker_and_is_made_good_by_the_next(cluster, serve, events, model):
+    topic = cluster.kafka.predictions
+    cluster.create(NewTopic(topic, 4, 1, topic_configs={"max.message.bytes": "100"}))
+    cluster.publish(events)
+    worker = serve()
+    assert (worker.process.wait(90), cluster.committed()) == (1, 0)
+    assert "MessageSizeTooLarge" in worker.log.splitlines()[-1]
+    cluster.admin(lambda admin: admin.delete_topics([topic]))
+    wait_for(lambda: topic not in cluster.topics())
+    serve()
+    assert_nothing_lost(cluster, events, model)
 
 
 def test_a_model_that_raises_ends_the_worker_and_commits_nothing(cluster, serve, events):
     cluster.publish(events)
-    assert serve("in the model").process.wait(90) == 1
+    assert serve(fault="in the model").process.wait(90) == 1
     assert cluster.committed() == 0
 
 
@@ -72,7 +80,7 @@ def test_workers_joining_and_leaving_under_load_repeat_nothing(cluster, serve, e
 
 def test_a_worker_that_wakes_after_its_eviction_spoils_no_window(cluster, serve, events, model):
     cluster.publish(events[:3000])
-    frozen = serve("frozen before the windows")
+    frozen = serve(fault="frozen before the windows")
     frozen.until(lambda: "freezing" in frozen.log)
     cluster.publish(events[3000:])
     successor = serve()
@@ -135,13 +143,6 @@ def test_a_topic_made_anew_under_a_running_worker_loses_no_event(cluster, serve,
     assert cluster.committed() == len(events) - 1000
 
 
-def test_added_partitions_stop_the_worker(cluster, serve):
-    worker = serve().ready()
-    cluster.admin(lambda admin: admin.create_partitions({cluster.kafka.handovers: NewPartitions(6)}))
-    assert worker.process.wait(60) == 1
-    assert "has 6 partitions" in worker.log.splitlines()[-1]
-
-
 def test_another_input_topic_under_the_same_prefix_is_not_skipped(cluster, registry, events):
     other = replace(cluster.kafka, handovers_topic=f"{cluster.kafka.prefix}.other")
     for kafka, part in (
@@ -160,15 +161,18 @@ def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, eve
         pytest.skip(problem)
     with broker.running() as own:
         cluster = Cluster(own.address, tmp_path)
-        worker = cluster.serve(registry.location, "--fixed-threshold")
+        worker = cluster.serve(registry.location, "--fixed-threshold", "--batch-size", 4)
         try:
             cluster.publish(events[:5000])
             worker.until(lambda: worker.inputs > 0)
+            assert worker.inputs < 5000
             own.kill()
             own.start()
             cluster.publish(events[5000:])
             assert_nothing_lost(cluster, events, model)
+            assert worker.get("healthz")[0] == 200
             own.kill()
+            worker.until(lambda: worker.get("healthz")[0] == worker.get("readyz")[0] == 503)
             worker.process.terminate()
             assert worker.process.wait(90) == 1
         finally:
@@ -183,8 +187,7 @@ def test_after_a_rewind_every_event_is_answered_again(cluster, serve, events):
         worker = serve()
         worker.until(lambda worker=worker: worker.inputs == len(events))
         worker.stop()
-        rewind = lambda consumer, partitions: consumer.commit(dict.fromkeys(partitions, 0))  # noqa: E731
-        cluster.consume(cluster.kafka.handovers, rewind, group_id=cluster.kafka.prefix)
+        cluster.rewind()
     assert "the group was rewound" in worker.log
 
 

@@ -2,18 +2,15 @@ import socket
 import subprocess
 
 import orjson
+import psutil
 import pytest
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from nextcell.events.decode import encode
 from nextcell.events.settings import SECOND
 from tests.cluster import NEXTCELL, wait_for
 from tests.samples import assert_same_decisions, batch, decide
-
-
-def keyed(events):
-    return list(zip(map(str.encode, events.device_id), encode(events), strict=True))
+from tests.stream.worker.checks import keyed
 
 
 def test_two_workers_give_the_decisions_of_a_replay(cluster, registry, log, tmp_path):
@@ -40,6 +37,11 @@ def test_two_workers_give_the_decisions_of_a_replay(cluster, registry, log, tmp_
         return sum(worker.metric(f"nextcell_{name}", **labels) for worker in workers)
 
     assert all(worker.inputs > 0 for worker in workers)
+    listening = [
+        c.laddr.ip for c in psutil.Process(workers[0].process.pid).net_connections() if c.status == "LISTEN"
+    ]
+    assert listening == ["127.0.0.1"]
+    assert "00101000" not in workers[0].get("metrics")[1]
     assert total("inputs_total") == summary["read"]
     assert total("inputs_total", fate="repeat") == summary["repeats"]
     assert total("labels_total") == summary["scored"]
@@ -57,7 +59,7 @@ def test_a_new_worker_makes_its_topics_reads_every_codec_and_gets_past_broken_re
 ):
     cluster.admin(lambda admin: admin.create_topics([NewTopic(cluster.kafka.handovers, 5, 1)]))
     worker = cluster.serve(tmp_path / "no models yet", "--batch-size", 64).ready()
-    assert set(cluster.topics().values()) == {5}
+    assert sorted(cluster.topics().values()) == [1] + [5] * 6
     changelog = ConfigResource(ConfigResourceType.TOPIC, cluster.kafka.changelog, {"cleanup.policy": None})
     assert (
         cluster.admin(lambda admin: admin.describe_configs([changelog]))[0].resources[0][4][0][1] == "compact"
@@ -65,24 +67,13 @@ def test_a_new_worker_makes_its_topics_reads_every_codec_and_gets_past_broken_re
 
     for codec, part in zip(["gzip", "snappy", "lz4", "zstd"], events[:2000].split(500), strict=True):
         cluster.produce(keyed(part), compression_type=codec)
-    last = batch(("p", "A", 1), ("p", "B", 2))
-    good, also_good = keyed(last)
-    broken = [
-        (b"p", b"\xff{"),
-        (b"p", None),
-        (b"p", b'{"ue_id": "p"}'),
-        (b"p", b"x" * 500_000),
-        (None, good[1]),
-    ]
-    cluster.produce([good, *broken, also_good], partition=0)
+    cluster.produce([(None, b'{"ue_id": "p"}')])
     cluster.drain()
 
-    assert {m["id"]: m for m in cluster.messages()} == decide(events[:2000], None) | decide(last, None)
-    letters = cluster.messages(cluster.kafka.dead_letters)
-    assert [m["cause"] for m in letters] == ["not_json", "empty", "missing_field", "too_large", "wrong_key"]
-    assert letters[2]["record"] == '{"ue_id": "p"}'
-    assert letters[0]["source"].keys() == {"topic", "partition", "offset"}
-    assert worker.inputs == 2007
+    assert {m["id"]: m for m in cluster.messages()} == decide(events[:2000], None)
+    (letter,) = cluster.messages(cluster.kafka.dead_letters)
+    assert (letter["record"], letter["source"].keys()) == ('{"ue_id": "p"}', {"topic", "partition", "offset"})
+    assert worker.inputs == 2001
     batches = worker.metric("nextcell_batch_size_count")
     assert worker.metric("nextcell_batch_size_bucket", le="64.0") == batches < 500
 

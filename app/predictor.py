@@ -1,0 +1,75 @@
+"""The engine inside the user's own service."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+import orjson
+
+from nextcell import groups
+from nextcell.api import load
+from nextcell.arguments import Options, Place, SiteMap, one_thread, sites_from
+from nextcell.events.feeds import BatchReader, Record
+from nextcell.events.logs import Frame
+from nextcell.events.settings import SECOND, LogSettings
+from nextcell.keywords import PredictorOptions
+from nextcell.models.model import Model
+from nextcell.models.settings import ComputeSettings, TrustSettings
+from nextcell.stream import messages
+from nextcell.stream.engine import Engine
+from nextcell.stream.hot_swap import rehearse
+from nextcell.stream.session import Session
+from nextcell.stream.settings import EngineSettings
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The same messages as on the topics, each list in input order."""
+
+    predictions: list[Message] = field(default_factory=list)
+    abstentions: list[Message] = field(default_factory=list)
+    triggers: list[Message] = field(default_factory=list)
+    dead_letters: list[Message] = field(default_factory=list)
+
+
+class Predictor:
+    """Keeps each device's window and the live thresholds in memory. Threads may share it."""
+
+    def __init__(
+        self, models: Place | Model, *, sites: SiteMap | None = None, **options: Unpack[PredictorOptions]
+    ) -> None:
+        given = Options(options, groups.PREDICTOR)
+        self._reader, self._lock = BatchReader(given[LogSettings]), threading.Lock()
+        self._session = Session(Engine(given[EngineSettings], None, sites_from(sites, given[LogSettings])))
+        trust, device = given[TrustSettings], given[ComputeSettings].device
+        if not isinstance(models, Model):
+            models = load(models, device=device, backbone=trust.backbone, selector=trust.selector)
+        self.use(models)
+
+    def predict(self, events: Frame | Iterable[Record], now: float | None = None) -> Outputs:
+        """Take events in the order given: a frame, dicts, or JSON records.
+
+        With `now`, in Unix seconds, a prefetch that has expired by then is not sent.
+        """
+        outputs = Outputs()
+        with self._lock, one_thread():
+            for log in self._reader.read(events):
+                outputs.dead_letters.extend(map(orjson.loads, map(messages.dead_letter, log.dead_letters)))
+                for step in self._session.feed(log.events, round((now or 0) * SECOND)):
+                    for kind, written in messages.of(step).items():
+                        getattr(outputs, kind).extend(map(orjson.loads, written.values))
+        return outputs
+
+    def use(self, model: Model) -> None:
+        """Swap the model. Windows, thresholds and open prefetches carry on."""
+        with self._lock, one_thread():
+            rehearse(model)
+            self._session.engine.use(model)
+
+    def forget(self, ue_id: str | int) -> None:
+        """Erase a device's window."""
+        with self._lock:
+            self._session.state.devices.pop(str(ue_id), None)

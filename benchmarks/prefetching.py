@@ -1,0 +1,58 @@
+"""Time to handover, and prefetching beside always fetching the top guess, on logs given as FILE:CUT.
+
+Trains before the cut and scores from it, with 20% waste, no capacity limit and no warm cache.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import nextcell
+from nextcell.reports.wording import percent
+
+FETCH_SECONDS = (1, 10)
+
+
+def replay(log, model, cut, **options):
+    """The summary, the page's size, and how much time the summary and the page add to the rest."""
+    stages = {}
+    started = time.monotonic()
+    result = nextcell.replay(
+        log,
+        model,
+        score_from=cut,
+        retention="none",
+        progress=lambda stage, *_: stages.update({stage: time.monotonic()}),
+        **options,
+    )
+    writing = stages["Writing the report"]
+    return result.summary, result.report.stat().st_size, writing - started, time.monotonic() - writing
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="+", metavar="FILE:CUT")
+    stays, fetches, reports = [], [], []
+    for log, _, cut in (entry.rpartition(":") for entry in parser.parse_args().logs):
+        name, model = Path(log).name.partition(".")[0], nextcell.train(log, until=cut, retention="none")
+        for seconds in FETCH_SECONDS:
+            summary, size, replaying, reporting = replay(log, model, cut, min_lead=seconds, warm_for=0)
+            cache = summary["cache"]
+            top, own = cache["policies"]["top_guess"], cache["policies"]["nextcell"]
+            counts = cache["moves_between_sites"], top["hits"], top["wasted"], own["hits"], own["wasted"]
+            fetches.append([name, f"{seconds} s", *(f"{n:,}" for n in counts), percent(own["waste"])])
+        eta = summary["eta"]
+        errors = eta["median_error_s"], eta["per_cell_median_error_s"]
+        stays.append([name, percent(eta["within"]), *(f"{error:,.1f} s" for error in errors)])
+        reports.append([name, f"{size / 1000:.0f} kB", f"{replaying:.1f} s", f"{reporting:.1f} s"])
+    for header, rows in {
+        "Within p10 to p90 | Error of p50 | Error of each cell's median": stays,
+        "Fetch | Moves | Top guess: hits | wasted | nextcell: hits | wasted | Waste": fetches,
+        "Page | Replay | Report": reports,
+    }.items():
+        print(f"\n| Log | {header} |\n{'|---' * len(rows[0])}|")
+        print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+
+if __name__ == "__main__":
+    main()

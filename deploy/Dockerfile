@@ -1,0 +1,15 @@
+FROM python:3.11-slim
+# cpu, or a CUDA build of torch such as cu128.
+ARG TORCH=cpu
+COPY . /source
+RUN pip install --no-cache-dir uv \
+    && uv pip install --system --no-cache --compile-bytecode --torch-backend "$TORCH" /source \
+    && pip uninstall --yes uv \
+    && useradd --uid 10001 --create-home nextcell \
+    && install --directory --owner nextcell /models
+USER 10001
+WORKDIR /home/nextcell
+ENV NUMBA_CACHE_DIR=/home/nextcell/compiled
+# Compiles the loops now, so that no container has to when it starts.
+RUN nextcell demo --out /tmp/demo && rm -r /tmp/demo
+ENTRYPOINT ["nextcell"]

@@ -1,0 +1,37 @@
+"""Writes app/keywords.py from the settings, so that type checkers know the API's options: `make docs`."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import get_origin
+
+from nextcell import groups
+
+MODULE = Path(__file__).parents[1] / "app/keywords.py"
+OPENING = '''"""The keyword options of the Python API. `make docs` writes this from the settings."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Literal, TypedDict
+'''
+
+
+def annotation(field):
+    if get_origin(field.type) is tuple:
+        return "Sequence[str] | Mapping[str, object]" if field.name == "set" else "Sequence[str]"
+    written = field.type.__name__ if isinstance(field.type, type) else str(field.type).replace("typing.", "")
+    return written.replace("'", '"') + " | float | timedelta" * field.metadata["span"]
+
+
+def module():
+    classes = [
+        f"\n\nclass {name.title()}Options(TypedDict, total=False):\n"
+        + "".join(
+            f"    {f.name}: {annotation(f)}\n" for group in getattr(groups, name) for f in fields(group)
+        )
+        for name in ("TRAIN", "LOAD", "PREDICTOR", "REPLAY", "COMPARE")
+    ]
+    return OPENING + "".join(classes)
+
+
+if __name__ == "__main__":
+    MODULE.write_text(module())

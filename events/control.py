@@ -1,0 +1,117 @@
+"""Requests to forget a device. They stay in a compacted topic, under a hash of its id."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import numpy as np
+import orjson
+from aiokafka import TopicPartition
+
+from nextcell.events import times
+from nextcell.events.arrays import Flags, Ints
+from nextcell.events.kafka import open_admin, open_reader
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.keys import keys_of
+from nextcell.events.sender import open_sender
+from nextcell.events.settings import require
+from nextcell.events.topic_plan import control_topic
+from nextcell.events.topics import ensure, sizes_of_all
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+NEVER = -1
+_CATCH_UP_S = 120
+
+
+class Forgotten:
+    def __init__(self) -> None:
+        self._by_key: dict[int, int] = {}
+        self._sorted = np.empty(
+            (2, 0), np.int64
+        )  # keys, times; replaced whole, so a shallow copy stays as it is
+        self.revision = 0
+
+    def __len__(self) -> int:
+        return self._sorted.shape[1]
+
+    def when(self, device_ids: Sequence[str]) -> Ints:
+        """The time of each one's latest request, or NEVER."""
+        known, moments = self._sorted
+        if len(known) == 0:
+            return np.full(len(device_ids), NEVER)
+        keys = keys_of(device_ids)
+        place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+        return np.where(known[place] == keys, moments[place], NEVER)
+
+    def covers(self, device_ids: Sequence[str], moments: Ints) -> Flags:
+        requested = self.when(device_ids)
+        return moments <= requested
+
+    def take(self, records: Sequence[Any]) -> None:
+        for record in records:
+            try:
+                request = orjson.loads(record.value)
+                require(
+                    request["format_version"] == FORMAT_VERSION,
+                    f"{record.topic} holds a request in a later format; upgrade nextcell",
+                )
+                key = int.from_bytes(bytes.fromhex(record.key.decode())[:8], signed=True)
+                self._by_key[key] = max(self._by_key.get(key, 0), int(request["forget_until_us"]))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                logger.warning("offset %d of %s is not a request of ours", record.offset, record.topic)
+        if records:
+            self._sorted = np.array(sorted(self._by_key.items()), np.int64).reshape(-1, 2).T.copy()
+            self.revision += 1
+
+
+async def request_forgetting(kafka: KafkaSettings, device_ids: Sequence[str]) -> None:
+    async with open_admin(kafka) as admin:
+        require(
+            not {kafka.control, kafka.handovers}.isdisjoint(await sizes_of_all(admin)),
+            f"Kafka shows neither {kafka.control} nor {kafka.handovers}; is --prefix that of the workers?",
+        )
+        await ensure(admin, [control_topic(kafka)], 1)
+    request = orjson.dumps({"format_version": FORMAT_VERSION, "forget_until_us": times.now()})
+    keys = [key.to_bytes(8, signed=True).hex().encode() for key in keys_of(device_ids).tolist()]
+    async with open_sender(kafka) as sender:
+        await sender.send(kafka.control, 0, [(key, request) for key in keys])
+        await sender.flush()
+
+
+async def read_forgotten(kafka: KafkaSettings) -> Forgotten:
+    async with open_admin(kafka) as admin:
+        # Kafka hides a topic that the user may not read, so its absence would prove nothing.
+        await ensure(admin, [control_topic(kafka)], 1)
+    async with following(kafka) as (forgotten, _):
+        return forgotten
+
+
+@asynccontextmanager
+async def following(kafka: KafkaSettings) -> AsyncIterator[tuple[Forgotten, "asyncio.Task[None]"]]:
+    """All requests so far, and the task that keeps adding new ones until it fails."""
+    forgotten, partition = Forgotten(), TopicPartition(kafka.control, 0)
+
+    async def read_on() -> None:
+        forgotten.take((await reader.getmany(timeout_ms=500)).get(partition, []))
+
+    async def follow() -> None:
+        while True:
+            await read_on()
+
+    async with open_reader(kafka) as reader:
+        reader.assign([partition])
+        end = (await reader.end_offsets([partition]))[partition]
+        deadline = time.monotonic() + _CATCH_UP_S
+        while await reader.position(partition) < end:
+            require(time.monotonic() < deadline, f"cannot read {kafka.control} to its end; is Kafka up?")
+            await read_on()
+        task = asyncio.create_task(follow())
+        try:
+            yield forgotten, task
+        finally:
+            task.cancel()

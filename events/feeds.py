@@ -1,0 +1,78 @@
+"""Events that are answered as they come, so they are neither sorted nor refused as a whole."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from nextcell.events import times
+from nextcell.events.batch import MAX_RECORD_BYTES
+from nextcell.events.decode import Decoder, parse_json
+from nextcell.events.fields import Fields
+from nextcell.events.files import explaining_failures
+from nextcell.events.logs import FRAME_NAME, Frame, Log, Piece, filled_lines, is_frame, tables_of_frame
+from nextcell.events.settings import LogSettings, require
+
+Record = Mapping[str, Any] | bytes | str
+
+_READ_BYTES = 2**18
+
+
+def read_stream(stream: io.BufferedIOBase, settings: LogSettings) -> Iterator[Log]:
+    """JSON lines, in whatever amounts have arrived."""
+    decoder, line, rest, ended = Decoder(settings), 1, b"", False
+    text = codecs.getincrementaldecoder(settings.encoding)("surrogateescape")
+    while not ended:
+        ended = not (data := stream.read1(_READ_BYTES))
+        with explaining_failures("standard input"):
+            data = rest + text.decode(data, ended).encode(errors="surrogateescape")
+        whole, newline, rest = (data + b"\n" * ended).rpartition(b"\n")
+        rest = rest[: MAX_RECORD_BYTES + 1]  # enough to be refused, so that an endless line takes no memory
+        lines, records = filled_lines(whole.removeprefix(codecs.BOM_UTF8), line)
+        line += whole.count(b"\n") + len(newline)
+        yield _live(Piece(decoder.decode(records, lines), lines, records.__getitem__), "-")
+
+
+class BatchReader:
+    """Frames and records from a Python program. Dead letters number them from 1, over all batches."""
+
+    def __init__(self, settings: LogSettings) -> None:
+        self._decoder, self._fields, self._read = Decoder(settings, _parse), Fields.of(settings), 0
+
+    def read(self, batch: Frame | Iterable[Record]) -> list[Log]:
+        if is_frame(batch):
+            with explaining_failures(FRAME_NAME):
+                pieces = [
+                    Piece(table.to_events(self._decoder.times, ""), table.lines + self._read, table.record)
+                    for table in tables_of_frame(batch, self._fields)
+                ]
+        else:
+            require(
+                isinstance(batch, Iterable) and not isinstance(batch, Mapping | str | bytes),
+                "a batch is a frame or a list of events; put a single event in a list",
+            )
+            records: list[Any] = list(batch)  # type: ignore[arg-type]
+            lines = np.arange(len(records)) + self._read + 1
+            pieces = [Piece(self._decoder.decode(records, lines), lines, lambda row: _as_text(records[row]))]
+        self._read += sum(len(piece.lines) for piece in pieces)
+        return [_live(piece, "-") for piece in pieces]
+
+
+def _live(piece: Piece, name: str) -> Log:
+    return Log(piece.decoded.as_of(times.now()), piece.dead_letters(name))
+
+
+def _parse(record: Any) -> Any:
+    return parse_json(record) if record is None or isinstance(record, bytes | str) else record
+
+
+def _as_text(record: Any) -> bytes:
+    if isinstance(record, bytes):
+        return record
+    try:
+        return record.encode() if isinstance(record, str) else orjson.dumps(record, default=str)
+    except (TypeError, UnicodeError):
+        return ascii(record).encode()

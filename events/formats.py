@@ -1,0 +1,157 @@
+"""CSV, Excel, Parquet and data frames as tables of bounded size."""
+
+import csv
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from nextcell.events.batch import TIME
+from nextcell.events.fields import Fields, Layout, LayoutError
+from nextcell.events.tables import BEYOND_HEADER, LINE, MISQUOTED, Table, column, tidy, used
+
+logger = logging.getLogger(__name__)
+
+_SEPARATORS = ",;\t|"
+_HEADER_SEARCH_LINES = 20
+_HEADER_SEARCH_CHARACTERS = 100_000
+_FRAME_ROWS = 500_000
+_EXACT_FLOATS = {pl.Float32: 2**24, pl.Float64: 2**53}  # whole numbers up to here are not rounded
+
+
+def from_csv(fields: Fields, pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
+    """Each piece is whole lines, with the number of its first. A row is one line, so damage stays in it."""
+    if (first := next(pieces, None)) is None:
+        return
+    opening = first[1]
+    top = opening[:_HEADER_SEARCH_CHARACTERS].split("\n")[:_HEADER_SEARCH_LINES]
+    if "\0" in top[0]:
+        raise LayoutError("is not text in the expected encoding; pass --encoding, such as utf-16")
+    readings = {
+        s: [next(csv.reader([line], delimiter=s, skipinitialspace=True), []) for line in top]
+        for s in _SEPARATORS
+    }
+    headers = {separator: _find_header(fields, rows) for separator, rows in readings.items()}
+    separator = max(headers, key=lambda s: (fields.recognised(headers[s][1]), len(headers[s][1])))
+    header_line, names = headers[separator]
+    layout = fields.locate(names, may_lack_device=True)
+    columns = [*map(column, range(len(names))), BEYOND_HEADER]
+    below_header = "".join(opening.split("\n", header_line)[header_line:])
+    for first_line, text in chain([(header_line + 1, below_header)], pieces):
+        lines = pl.read_lines(f"\n{text}".encode())[1:].to_series()
+        parsable, misquoted = lines, lines.is_null()
+        if '"' in text:
+            parsable, misquoted = _check_quotes(lines, separator)
+        body = parsable.str.join("\n").item()
+        rows = pl.read_csv(
+            f"{separator * len(names)}\n{body}\n".encode(),  # polars takes the width from the first row
+            has_header=False,
+            separator=separator,
+            schema=dict.fromkeys(columns, pl.String),
+            truncate_ragged_lines=True,
+        )[1 : len(lines) + 1].select(tidy([*map(column, used(layout)), BEYOND_HEADER]))
+        filled = lines.str.contains(f'[^\\s"\\x{ord(separator):02x}]')
+        rows = rows.with_columns(lines.alias(LINE), misquoted.alias(MISQUOTED)).filter(filled)
+        yield Table(rows, np.flatnonzero(filled.to_numpy()) + first_line, layout, names)
+
+
+def from_excel(path: Path, fields: Fields) -> Iterator[Table]:
+    """Every sheet that has the fields."""
+    book, refusals, found = fastexcel.read_excel(path), [], False
+    for sheet in book.sheet_names:
+        cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        if cells.is_empty():
+            continue
+        cells.columns = list(map(column, range(cells.width)))
+        top = [[cell or "" for cell in row] for row in cells.head(_HEADER_SEARCH_LINES).rows()]
+        header_line, names = _find_header(fields, top)
+        if not fields.headerless and fields.recognised(names) < 2:
+            refusals.append((sheet, names))
+            continue
+        layout, found = fields.locate(names, may_lack_device=True), True
+        rows = cells[header_line:].select(tidy(cells.columns))
+        filled = rows.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        yield Table(rows.filter(filled), np.flatnonzero(filled.to_numpy()) + header_line + 1, layout, names)
+    for sheet, names in refusals:
+        if not found:
+            fields.locate(names, may_lack_device=True)
+        logger.info('Skipped the sheet "%s" of %s, which lacks the columns.', sheet, path)
+
+
+def from_frame(frame: pl.LazyFrame, fields: Fields, may_lack_device: bool) -> Iterator[Table]:
+    """A field of a struct is named by its dotted path."""
+    leaves = dict(
+        _leaves({name: pl.nth(n) for n, name in enumerate(frame.collect_schema())}, frame.collect_schema())
+    )
+    names = list(leaves)
+    layout = fields.locate(names, may_lack_device)
+    frame = frame.select(leaves[names[place]].alias(column(place)) for place in used(layout))
+    for start in range(0, frame.select(pl.len()).collect().item(), _FRAME_ROWS):
+        rows = frame.slice(start, _FRAME_ROWS).collect()
+        rows = pl.DataFrame([_readable(rows[column(p)], names[p], p, layout) for p in used(layout)])
+        yield Table(rows, np.arange(len(rows)) + start + 1, layout, names)
+
+
+def as_polars(frame: Any) -> pl.LazyFrame:
+    """From a polars or a pandas frame. Neither pandas nor pyarrow has to be installed for the first."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy()
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    columns = (frame.reset_index(named) if named else frame).items()
+    return pl.LazyFrame([_from_pandas(str(name), values) for name, values in columns])
+
+
+def _from_pandas(name: str, values: Any) -> pl.Series:
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
+        return pl.Series(name, values.to_numpy(), nan_to_null=True)
+    if values.dtype.kind == "M":
+        moments = pl.Series(name, values.to_numpy("datetime64[us]"))
+        return moments if values.dt.tz is None else moments.dt.replace_time_zone("UTC")
+    return pl.Series(name, values.astype(object).map(str).where(values.notna(), "").tolist(), pl.String)
+
+
+def _leaves(columns: dict[str, pl.Expr], kinds: Any) -> Iterator[tuple[str, pl.Expr]]:
+    for (name, values), kind in zip(columns.items(), kinds.values(), strict=True):
+        if isinstance(kind, pl.Struct):
+            yield from _leaves(
+                {f"{name}.{f.name}": values.struct[f.name] for f in kind.fields}, kind.to_schema()
+            )
+        else:
+            yield name, values
+
+
+def _readable(values: pl.Series, name: str, place: int, layout: Layout) -> pl.Series:
+    field = next(field for field, places in layout.items() if place in places)
+    if values.dtype.is_nested():
+        raise LayoutError(f"has lists in {name}, which cannot be read as {field}")
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+        exact = (values.abs() <= _EXACT_FLOATS.get(values.dtype, 0)).all()  # type: ignore[call-overload]
+        if exact and (values == values.round()).all():  # as pandas keeps integers with gaps
+            values = values.cast(pl.Int64)
+        elif len(layout[field]) == 1 and not (field == TIME and (exact or values.dtype == pl.Float64)):
+            raise LayoutError(f"has {name} as {values.dtype}, which cannot hold it exactly; save it as text")
+    if field == TIME and values.dtype.is_numeric():
+        return values
+    return values.to_frame().select(tidy([values.name])).to_series()
+
+
+def _find_header(fields: Fields, rows: Sequence[list[str]]) -> tuple[int, list[str]]:
+    """The line and the names of the row that names the most of our fields; line 0 if there is to be none."""
+    if fields.headerless:
+        return 0, [str(place + 1) for place in range(max(map(len, rows)))]
+    return max(enumerate(rows, 1), key=lambda row: (fields.recognised(row[1]), any(row[1])))
+
+
+def _check_quotes(lines: pl.Series, separator: str) -> tuple[pl.Series, pl.Series]:
+    """Blank the lines whose quotes are wrong, for which polars would refuse the whole file."""
+    between = f"\\x{ord(separator):02x}"
+    value = f'''( *"([^"]|"")*" *|[^"{between}]*)'''
+    misquoted = ~lines.str.contains(f"^{value}({between}{value})*$")
+    unpadded = lines.set(misquoted, "").str.replace_all(""" *("([^"]|"")*") *""", "${1}")
+    return unpadded, misquoted

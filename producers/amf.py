@@ -1,0 +1,112 @@
+"""A 5G core's location notifications (3GPP TS 29.518, Namf_EventExposure) as events."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import orjson
+
+from nextcell.events.batch import MAX_ID_LENGTH, EventBatch
+from nextcell.events.errors import NextcellError
+from nextcell.events.settings import SECOND, require
+
+T = TypeVar("T")
+
+SKIPPED = ("no_supi", "no_location")
+_MEMBERS = {"reportList", "notifyCorrelationId", "subsChangeNotifyCorrelationId", "eventSubsSyncInfo"}
+# The location's member, its cell's, the flag that voids the cell, the id's member, and the id's digits.
+_RADIOS = (
+    ("nrLocation", "ncgi", "ignoreNcgi", "nrCellId", 9),
+    ("eutraLocation", "ecgi", "ignoreEcgi", "eutraCellId", 7),
+)
+_OLDEST_MINUTES = 32767  # stands for that age or any greater
+_KINDS = {dict: "an object", list: "an array", str: "text", int: "a whole number", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Notification:
+    events: EventBatch  # in time order
+    skipped: Counter[str]  # reports that name no device or no cell
+
+
+@dataclass(frozen=True)
+class _Object:
+    """A JSON object that knows its place, for error messages. They never quote a value."""
+
+    members: dict[str, Any]
+    path: str
+
+    def get(self, name: str, kind: type[T]) -> T | None:
+        value: T | None = self.members.get(name)
+        require(value is None or type(value) is kind, f"{self.path}{name} must be {_KINDS[kind]}")
+        return value
+
+    def child(self, name: str) -> "_Object":
+        return _Object(self.get(name, dict) or {}, f"{self.path}{name}.")
+
+    def text(self, name: str, pattern: str, description: str) -> str:
+        value = self.get(name, str) or ""
+        require(bool(re.fullmatch(pattern, value)), f"{self.path}{name} must be {description}")
+        return value
+
+    def time(self, name: str) -> int:
+        try:
+            moment = datetime.fromisoformat((self.get(name, str) or "").upper())
+            return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+        except (ValueError, TypeError):
+            raise NextcellError(f"{self.path}{name} must be an RFC 3339 time with its zone") from None
+
+
+def read_notification(body: bytes) -> Notification:
+    try:
+        members = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise NextcellError(f"the body is not JSON: {error.msg}") from None
+    require(
+        type(members) is dict and (not members or not _MEMBERS.isdisjoint(members)),
+        "the body is not an AmfEventNotification: an object with reportList",
+    )
+    rows, skipped = [], Counter[str]()
+    for number, entry in enumerate(_Object(members, "").get("reportList", list) or []):
+        require(type(entry) is dict, f"reportList[{number}] must be an object")
+        report = _Object(entry, f"reportList[{number}].")
+        if report.get("supi", str) is None:
+            skipped["no_supi"] += 1
+        elif position := _position(report):
+            supi = report.text("supi", f".{{1,{MAX_ID_LENGTH}}}", f"1 to {MAX_ID_LENGTH} characters")
+            rows.append((supi, *position))
+        else:
+            skipped["no_location"] += 1
+    times = np.array([row[2] for row in rows], np.int64)
+    events = EventBatch.of([row[0] for row in rows], [row[1] for row in rows], times, np.arange(len(rows)))
+    return Notification(EventBatch.join([events]), skipped)
+
+
+def _position(report: _Object) -> tuple[str, int] | None:
+    """The cell, and when the device was in it. Of two radios the fresher counts, and then NR."""
+    positions = []
+    for radio, identity, ignore, number, digits in _RADIOS:
+        location = report.child("location").child(radio)
+        if location.get(ignore, bool) or location.get(identity, dict) is None:
+            continue
+        age = location.get("ageOfLocationInformation", int) or 0
+        require(0 <= age <= _OLDEST_MINUTES, f"{location.path}ageOfLocationInformation must be 0 to 32767")
+        time = report.time("timeStamp") - age * 60 * SECOND
+        if location.get("ueLocationTimestamp", str) is not None:
+            time = min(time, location.time("ueLocationTimestamp"))
+        elif age == _OLDEST_MINUTES:
+            continue
+        positions.append((_cell_id(location.child(identity), number, digits), time))
+    return max(positions, key=lambda position: position[1], default=None)
+
+
+def _cell_id(cell: _Object, number: str, digits: int) -> str:
+    network = cell.child("plmnId")
+    parts = [network.text("mcc", "[0-9]{3}", "3 digits"), network.text("mnc", "[0-9]{2,3}", "2 or 3 digits")]
+    if cell.get("nid", str) is not None:  # a private network
+        parts.append(cell.text("nid", "[0-9A-Fa-f]{11}", "11 hexadecimal digits"))
+    parts.append(cell.text(number, f"[0-9A-Fa-f]{{{digits}}}", f"{digits} hexadecimal digits"))
+    return "-".join(parts).upper()

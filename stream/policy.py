@@ -1,0 +1,53 @@
+"""A model and the settings, as the two bars that its answers must clear: for error, and for waste."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nextcell.events.arrays import Floats
+from nextcell.models.certify import certify
+from nextcell.models.live_threshold import CLOSED, FOLLOW_LABELS, THRESHOLD, resume, seed_counts
+from nextcell.models.model import Model
+from nextcell.stream.offers import ARRIVED, Offers, Terms
+from nextcell.stream.settings import EngineSettings
+
+
+@dataclass(frozen=True)
+class Bar:
+    target: float
+    threshold: float  # or FOLLOW_LABELS
+    seed_counts: Floats
+    version: int
+
+    def resume(self, stored: Floats | None) -> Floats:
+        return resume(stored, self.seed_counts, self.version, self.target)
+
+    def level(self, rule: Floats) -> float:
+        return float(rule[THRESHOLD]) if self.threshold == FOLLOW_LABELS else self.threshold
+
+
+@dataclass(frozen=True)
+class Policy:
+    model: Model
+    error: Bar
+    waste: Bar
+
+    @classmethod
+    def of(cls, model: Model, settings: EngineSettings, terms: Terms) -> Self:
+        target_error = settings.target_error or model.manifest.target_error
+        max_waste = settings.max_waste or target_error
+        examples = model.precedents.examples
+        offers = Offers.of(examples.windows, model.precedents.prediction, terms)
+        useful = offers.outcomes(examples, terms) == ARRIVED
+        for_error = for_waste = FOLLOW_LABELS
+        if settings.fixed_threshold:
+            for_error = model.manifest.certificate(target_error).threshold or CLOSED
+            for_waste = certify(offers.score, useful, model.precedents.group, max_waste).threshold or CLOSED
+        if settings.no_triggers:
+            for_waste = CLOSED
+        return cls(
+            model,
+            Bar(target_error, for_error, np.array(model.manifest.seed_counts), model.version),
+            Bar(max_waste, for_waste, seed_counts(offers.score, useful), model.version),
+        )

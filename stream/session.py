@@ -1,0 +1,37 @@
+"""An engine with its state in memory, for all that runs without Kafka."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from nextcell.events.batch import EventBatch
+from nextcell.events.state import State
+from nextcell.stream.decisions import Step
+from nextcell.stream.engine import Engine
+from nextcell.stream.expiry import sweep, sweep_is_due
+from nextcell.stream.strangers import StrangerWatch
+
+
+class Session:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.state = engine, State()
+        self._swept_at, self._strangers = 0, StrangerWatch()
+
+    def feed(self, events: EventBatch, now: int = 0) -> Iterator[Step]:
+        """Events count in the order given, whatever their offsets."""
+        for part in events.split(self.engine.settings.batch_size):
+            offsets = np.arange(1, len(part) + 1) + self.state.partition.offset
+            step = self.engine.step(replace(part, offset=offsets), self.state, now)
+            self.state.merge(step.change)
+            self._drop_idle_devices()
+            self._strangers.see(step, self.engine.model)
+            yield step
+
+    def _drop_idle_devices(self) -> None:
+        record, retention = self.state.partition, self.engine.terms.retention
+        if sweep_is_due(record, self._swept_at, retention):
+            self.state.partition = replace(record, committed=record.offset + 1)  # nothing is read twice
+            for device in sweep(self.state, retention).idle:
+                del self.state.devices[device]
+            self._swept_at = record.watermark

@@ -1,0 +1,134 @@
+"""`serve --check`: all that a worker needs, tried without joining the group or writing anything."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
+
+from nextcell.events.control import Forgotten
+from nextcell.events.errors import NextcellError
+from nextcell.events.kafka import client_options, connected, open_admin, open_reader
+from nextcell.events.state import State
+from nextcell.events.topic_plan import READ, WRITE, other_rights, worker_topics
+from nextcell.events.topic_reader import newest_records, receive
+from nextcell.events.topics import check_changelog_size, create, sizes_of_all, uncompacted
+from nextcell.models.registry import Registry
+from nextcell.stream.hot_swap import rehearse
+from nextcell.stream.strangers import ALMOST_ALL
+from nextcell.stream.worker.faust_internals import is_authorised
+from nextcell.stream.worker.health import explain
+from nextcell.stream.worker.placement import check_keys, check_new_devices
+from nextcell.stream.worker.wiring import Orders
+
+_SAMPLE = 2000  # records
+
+
+@dataclass(frozen=True)
+class Finding:
+    passed: bool
+    text: str
+
+
+def check(registry: Registry, device: torch.device, orders: Orders) -> list[Finding]:
+    async def ask_kafka() -> list[Finding]:
+        return [finding async for finding in _check_kafka(orders)]
+
+    return [_check_model(registry, device, orders), *asyncio.run(ask_kafka())]
+
+
+def _check_model(registry: Registry, device: torch.device, orders: Orders) -> Finding:
+    try:
+        if (model := registry.load_current(device)) is None:
+            return Finding(
+                True, f"{registry.location} has no model yet; the worker will abstain until it has"
+            )
+        rehearse(model)
+        orders.engine.use(model)
+    except NextcellError as error:
+        return Finding(False, str(error))
+    return Finding(True, f"model {model.name} loads and runs")
+
+
+async def _check_kafka(orders: Orders) -> AsyncIterator[Finding]:
+    kafka, topics = orders.kafka, worker_topics(orders.kafka, orders.inputs.rekey)
+    async with (
+        open_admin(kafka) as admin,
+        connected(AIOKafkaProducer(**client_options(kafka)), kafka) as producer,
+    ):
+        yield Finding(True, f"connected to {kafka.brokers} by {kafka.protocol}")
+        sizes = await sizes_of_all(admin)
+        for topic in topics:
+            if topic.name not in sizes:
+                refusals = await create(admin, [topic], kafka.partitions, only_ask=True)
+                yield Finding(
+                    not refusals, refusals[0] if refusals else f"topic {topic.name} will be created"
+                )
+                continue
+            if READ in topic.rights:
+                yield _right(await _may_read(orders, topic.name), READ, "topic", topic.name)
+            if WRITE in topic.rights:
+                yield _right(await is_authorised(producer, "topic", topic.name), WRITE, "topic", topic.name)
+        for kind, name, right in other_rights(kafka, orders.inputs.rekey):
+            yield _right(await is_authorised(producer, kind, name), right, kind, name)
+        for problem in await uncompacted(admin, [topic for topic in topics if topic.name in sizes]):
+            yield Finding(False, problem)
+    try:
+        if {orders.source, kafka.changelog} <= sizes.keys():
+            check_changelog_size(kafka, orders.source, sizes)
+        if kafka.handovers in sizes:
+            async for finding in _check_sample(orders, sizes[kafka.handovers]):
+                yield finding
+    except NextcellError as error:
+        yield Finding(False, str(error))
+
+
+def _right(granted: bool, right: str, kind: str, name: str) -> Finding:
+    return Finding(granted, f"{'may' if granted else 'lacks the right to'} {right} {kind} {name}")
+
+
+async def _may_read(orders: Orders, topic: str) -> bool:
+    async with open_reader(orders.kafka, fetch_max_wait_ms=10) as reader:
+        reader.assign([partition := TopicPartition(topic, 0)])
+        await reader.seek_to_end(partition)
+        try:
+            while reader.highwater(partition) is None:  # until a fetch has been answered
+                await reader.getmany(timeout_ms=50)
+        except errors.TopicAuthorizationFailedError:
+            return False
+    return True
+
+
+async def _check_sample(orders: Orders, partitions: int) -> AsyncIterator[Finding]:
+    records: dict[int, list[Any]] = {partition: [] for partition in range(partitions)}
+    async for fetched in newest_records(orders.kafka, partitions, _SAMPLE):
+        for record in fetched:
+            records[record.partition].append(record)
+    sample = {partition: receive(found, orders.decoder, Forgotten()) for partition, found in records.items()}
+    causes = Counter(letter.cause for part in sample.values() for letter in part.dead_letters)
+    events = sum(len(part.events) for part in sample.values())
+    if not (events or causes):
+        yield Finding(True, f"{orders.kafka.handovers} is empty, so no record could be tried")
+        return
+    columns = " ".join(f"--{option} {names}" for option, names in orders.decoder.chosen.items())
+    yield Finding(
+        events > causes.total(),
+        f"{events:,} of the newest {events + causes.total():,} records are events"
+        + (f", read as {columns}" if events else "")
+        + (f"; the others are mostly {explain(causes.most_common(1)[0][0])}" if causes else ""),
+    )
+    if (model := orders.engine.model) and events:
+        unknown = sum(model.count_unknown(part.events.cell) for part in sample.values()) / events
+        hint = "; the ids are probably spelled differently" * (unknown >= ALMOST_ALL)
+        yield Finding(not hint, f"the model knows {1 - unknown:.0%} of their cells{hint}")
+    if partitions > 1 and not orders.inputs.rekey and events:
+        for part in sample.values():
+            check_keys(part)
+        devices = {partition: list(set(part.events.device_id)) for partition, part in sample.items()}
+        # As if another worker held one more partition, since several may share them.
+        states = {partition: State() for partition in sample}
+        check_new_devices(devices, states, partitions, orders.inputs.trust_keys, sees_all=False)
+        yield Finding(True, "they are keyed by device")

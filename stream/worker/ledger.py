@@ -1,0 +1,234 @@
+"""How far each partition has been read, stored and committed, and the order of writes that loses nothing."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+from nextcell.events.control import NEVER
+from nextcell.events.device_record import erasure_marks, read_headers
+from nextcell.events.errors import NextcellError
+from nextcell.events.state import NO_HISTORY, State
+from nextcell.events.topics import check_changelog_size
+from nextcell.stream.expiry import sweep, sweep_is_due
+from nextcell.stream.worker.faust_internals import Bounds
+from nextcell.stream.worker.store import Shard
+from nextcell.stream.worker.wiring import Orders, Wiring
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Position:
+    committed: int
+    next: int  # below `committed` while history is read, which gets no outputs
+    has_commit: bool = False
+    swept_at: int = 0  # the watermark then
+
+
+class Ledger:
+    """Its caller holds the consumer's turn; only `write` may run beside the processing of input."""
+
+    def __init__(self, orders: Orders, wiring: Wiring) -> None:
+        self._orders, self._wiring, self._shards = orders, wiring, wiring.store.shards
+        self.positions: dict[int, Position] = {}
+        self._erased_up_to = 0  # a revision of the requests to forget
+
+    @property
+    def has_news(self) -> bool:
+        return any(shard.unwritten or shard.outdated for shard in self._shards.values()) or any(
+            at.next > at.committed for at in self.positions.values()
+        )
+
+    @property
+    def unwritten_windows(self) -> int:
+        return sum(len(shard.unwritten.devices) for shard in self._shards.values() if shard.unwritten)
+
+    async def take_up(self) -> list[int]:
+        """Start on a recovered assignment, and return its partitions."""
+        self._check_size()
+        for partition, bounds in (await self._wiring.consumer.bounds()).items():
+            await self._take_up(partition, bounds)
+            self._sweep(partition)
+        await self._wiring.consumer.seek_input(
+            {partition: at.next for partition, at in self.positions.items()}
+        )
+        self._erased_up_to = 0
+        self._measure()
+        return sorted(self.positions)
+
+    async def _take_up(self, partition: int, bounds: Bounds) -> None:
+        source, record = self._orders.source, self._shards[partition].state.partition
+        start = bounds.earliest if bounds.committed is None else bounds.committed
+        history_from = record.history_from
+        if bounds.changelog_start > record.whole_from:
+            logger.warning(
+                "partition %d of %s has lost records; rebuilding its windows from the remaining input",
+                partition,
+                self._orders.kafka.changelog,
+            )
+            history_from = bounds.earliest
+        elif not record.topic and not self._orders.inputs.rekey:
+            history_from, wanted = await self._wiring.consumer.ask(self._orders.start.offsets, partition)
+            start = wanted if bounds.committed is None else start
+            history_from = history_from if self._orders.start.warm_up else NO_HISTORY
+        if start < bounds.earliest:
+            logger.error(
+                "Kafka deleted %d unread offsets of partition %d", bounds.earliest - start, partition
+            )
+        self.positions[partition] = Position(start, start, bounds.committed is not None)
+        if record.offset >= 0 and (
+            start < record.committed or bounds.committed is None or record.topic != source
+        ):
+            self.start_over(partition, start)
+        elif NO_HISTORY < history_from < start:
+            self.positions[partition].next = history_from
+            self._note(partition, history_from=history_from)
+        self._note(partition, topic=source, whole_from=bounds.changelog_start)
+
+    def start_over(self, partition: int, offset: int) -> None:
+        logger.warning(
+            "partition %d starts again at offset %d: the group was rewound or the topic is a new one. "
+            "Windows are kept, so events that they have already seen will abstain as late",
+            partition,
+            offset,
+        )
+        epoch = self._shards[partition].state.partition.epoch + 1
+        self._note(partition, epoch=epoch, offset=-1, committed=offset, history_from=NO_HISTORY)
+        self.positions[partition] = Position(offset, offset)
+
+    def erase_forgotten(self) -> None:
+        """A window is marked with the request that its device had when it began. Any other means erasure."""
+        forgotten = self._wiring.forgotten
+        if self._erased_up_to == forgotten.revision:
+            return
+        self._erased_up_to = forgotten.revision
+        for partition in self.positions:
+            shard = self._shards[partition]
+            requested = forgotten.when(held := list(shard.state.devices))
+            listed = list(compress(held, (requested != NEVER).tolist()))
+            marks = read_headers([shard.state.devices[device] for device in listed])["erasure"]
+            if stale := list(
+                compress(listed, (marks != erasure_marks(requested[requested != NEVER])).tolist())
+            ):
+                shard.remove(stale)
+                self._wiring.metrics.erased.inc(len(stale))
+        self._measure()
+
+    async def write(self) -> dict[int, int] | None:
+        """Outputs, then windows, then offsets. Returns those, or None if the group has taken our partitions.
+
+        After a crash at any point, outputs are not behind the changelog, nor the changelog behind the
+        commit. An event that its window has already seen is skipped, and it has its output. Any other
+        event meets the same window as before, and its output is sent again with the same id.
+        """
+        if not self.positions:
+            return {}
+        wiring = self._wiring
+        with wiring.metrics.timing("checkpoint"):
+            deleted = await self._input_was_deleted()
+            ends = await wiring.consumer.changelog_ends(self.positions)
+            # One moment's windows and offsets, whose outputs are all queued. Input goes on meanwhile.
+            positions = dict(self.positions)
+            windows = {partition: self._shards[partition].take_due(end) for partition, end in ends.items()}
+            old = {partition: at.committed for partition, at in positions.items()}
+            new = {partition: at.next for partition, at in positions.items() if at.next > at.committed}
+            await wiring.sender.flush()
+            if deleted:
+                await self._write_windows(windows)
+                raise NextcellError(
+                    f"{self._orders.source} was deleted under this worker; "
+                    "run nextcell serve again to read the new topic from its start"
+                )
+            # Committing the old offsets changes nothing, but fails if we are no longer in the group.
+            if not await wiring.consumer.commit_input(old):
+                return None
+            for position in positions.values():
+                position.has_commit = True
+            await self._write_windows(windows)
+            if not await self._commit(new):
+                return None
+        return {
+            partition: offset
+            for partition, offset in new.items()
+            if self.positions[partition] is positions[partition]
+        }
+
+    def conclude(self, committed: dict[int, int] | None) -> bool:
+        """Take in the result of `write`. False if we are out of the group."""
+        if committed is None:
+            logger.warning("the group moved on without this worker; its recent outputs will be sent again")
+            self.drop_unwritten()
+        for partition, offset in (committed or {}).items():
+            self.positions[partition].committed = offset
+            self._note(partition, committed=offset)
+        for partition, position in self.positions.items():
+            record = self._shards[partition].state.partition
+            if record.history_from != NO_HISTORY and position.next >= position.committed:
+                self._note(partition, history_from=NO_HISTORY)
+            if sweep_is_due(record, position.swept_at, self._orders.engine.terms.retention):
+                self._sweep(partition)
+        self._measure()
+        return committed is not None
+
+    async def hand_over(self) -> None:
+        """The second checkpoint stores the first one's commit, by which a later rewind is recognised."""
+        try:
+            if self.conclude(await self.write()):
+                self.conclude(await self.write())
+        finally:
+            self.drop_unwritten()
+
+    def drop_unwritten(self) -> None:
+        """A shard with changes that were never written is recovered afresh after the rebalance."""
+        for partition in self.positions:
+            if self._shards[partition].unwritten or self._shards[partition].being_written:
+                self._shards[partition] = Shard()
+            self._wiring.metrics.forget_partition(partition)
+        self.positions = {}
+
+    def _note(self, partition: int, **changes: Any) -> None:
+        shard = self._shards[partition]
+        shard.apply(State(partition=replace(shard.state.partition, **changes)))
+
+    def _check_size(self) -> None:
+        sizes, source = self._wiring.partitions, self._orders.source
+        check_changelog_size(
+            self._orders.kafka, source, sizes | {source: self._wiring.consumer.input_size() or sizes[source]}
+        )
+
+    async def _input_was_deleted(self) -> bool:
+        """Kafka drops a deleted topic's commits. Ours must not land on a new topic of the same name."""
+        committed = await self._wiring.consumer.partitions_with_commits()
+        self._check_size()
+        return any(at.has_commit and partition not in committed for partition, at in self.positions.items())
+
+    async def _write_windows(self, windows: dict[int, State | None]) -> None:
+        sender, changelog = self._wiring.sender, self._orders.kafka.changelog
+        receipts = {
+            partition: await sender.send(changelog, partition, due.records())
+            for partition, due in windows.items()
+            if due
+        }
+        await sender.flush()
+        for partition, written in receipts.items():
+            self._shards[partition].written(written)
+
+    async def _commit(self, offsets: dict[int, int]) -> bool:
+        return not offsets or await self._wiring.consumer.commit_input(offsets)
+
+    def _sweep(self, partition: int) -> None:
+        shard = self._shards[partition]
+        found = sweep(shard.state, self._orders.engine.terms.retention)
+        if found.idle:
+            shard.remove(found.idle)
+        self.positions[partition].swept_at = shard.state.partition.watermark
+        self._wiring.metrics.count_sweep(partition, found)
+
+    def _measure(self) -> None:
+        wiring = self._wiring
+        wiring.metrics.devices.set(len(wiring.store))
+        wiring.health.warming = any(at.next < at.committed for at in self.positions.values())
+        for partition, position in self.positions.items():
+            end = wiring.consumer.input_end(partition) or 0
+            wiring.metrics.lag.labels(partition).set(max(end - position.next, 0))

@@ -1,0 +1,67 @@
+"""Making sure that all of a device's events come to one partition, and so to one window."""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from nextcell.events.errors import NextcellError
+from nextcell.events.partitioners import PARTITIONERS
+from nextcell.events.state import State
+from nextcell.events.topic_reader import Received
+
+_KEY = attrgetter("key")
+
+
+class PlacementError(NextcellError):
+    def __init__(self, finding: str, or_else: str = "") -> None:
+        super().__init__(
+            f"{finding}, so a device could get two half histories; run nextcell serve --rekey{or_else}"
+        )
+
+
+def check_keys(received: Received) -> None:
+    devices = list(map(str.encode, received.events.device_id.tolist()))
+    if list(map(_KEY, received.records)) != devices:
+        record = next(r for r, device in zip(received.records, devices, strict=True) if r.key != device)
+        key = "no key" if record.key is None else "a key other than its device"
+        raise PlacementError(
+            f"offset {record.offset} of {record.topic} partition {record.partition} has {key}"
+        )
+
+
+def ruled_out_by(devices: Sequence[str], partition: int, partitions: int) -> set[str]:
+    """The known partitioners that would have put some of these devices elsewhere."""
+    keys = list(map(str.encode, devices))
+    return {name for name, place in PARTITIONERS.items() if (place(keys, partitions) != partition).any()}
+
+
+def check_new_devices(
+    arrivals: Mapping[int, Sequence[str]],
+    states: Mapping[int, State],
+    partitions: int,
+    trusting: bool,
+    sees_all: bool,
+) -> dict[int, list[str]]:
+    """Returns the partitioners that each partition has now ruled out.
+
+    While one known partitioner explains where every device is, none can be in two places. Failing that,
+    only a worker that holds all partitions can see for itself.
+    """
+    ruled_out = {
+        partition: {*state.partition.ruled_out, *(ruled_out_by(new, partition, partitions) if new else ())}
+        for partition, state in states.items()
+        for new in [arrivals.get(partition)]
+    }
+    if set().union(*ruled_out.values()) >= PARTITIONERS.keys():
+        for partition, new in arrivals.items():
+            for other in states.keys() - {partition}:
+                if not (
+                    states[other].devices.keys().isdisjoint(new)
+                    and set(new).isdisjoint(arrivals.get(other, ()))
+                ):
+                    raise PlacementError(f"one device has events in partitions {partition} and {other}")
+        if not (sees_all or trusting):
+            raise PlacementError(
+                "the keys are placed neither all by murmur2 nor all by CRC32",
+                ", or --trust-keys if every producer uses the same other partitioner",
+            )
+    return {partition: sorted(names) for partition, names in ruled_out.items()}

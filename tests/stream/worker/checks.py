@@ -1,0 +1,35 @@
+"""Comparisons with an uninterrupted run."""
+
+from nextcell.events.decode import encode
+from nextcell.events.device_record import HEADER
+from nextcell.events.state import State
+from nextcell.stream.engine import Engine
+from nextcell.stream.settings import EngineSettings
+from tests.samples import assert_same_decisions, decide, run
+
+
+def keyed(events):
+    return list(zip(map(str.encode, events.device_id), encode(events), strict=True))
+
+
+def stored(cluster):
+    """As compaction would leave it: the last record of each key."""
+    return {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
+
+
+def assert_windows_hold(cluster, events):
+    table = stored(cluster)
+    run(Engine(EngineSettings()), events, state := State())
+    assert {d: table[d.encode()][HEADER.itemsize :] for d in state.devices} == {
+        d: r[HEADER.itemsize :] for d, r in state.devices.items()
+    }
+
+
+def assert_nothing_lost(cluster, events, model):
+    """Returns the number of repeated outputs."""
+    cluster.drain()
+    messages, expected = cluster.messages(), decide(events, model, fixed_threshold=True)
+    assert_same_decisions({m["id"]: m for m in messages}, expected)
+    assert_same_decisions({m["id"]: m for m in reversed(messages)}, expected)
+    assert_windows_hold(cluster, events)
+    return len(messages) - len(expected)
