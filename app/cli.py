@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -36,6 +38,10 @@ app.add_typer(models_app, name="models")
 def main() -> None:
     # Libraries log each failed attempt; what the user needs is the one line in which it ends.
     logging.getLogger().addHandler(logging.NullHandler())
+    # Imports and batches make many small objects and few cycles. Collecting as often as usual, and once
+    # more on the way out, would add seconds to each command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()

@@ -1,7 +1,7 @@
-"""Events per CPU-second of one worker on real Kafka, beside plain Faust agents doing the same job.
+"""Events per CPU-second of one worker on real Kafka, beside peers doing the same job.
 
-Each contender recovers the same full windows from its changelog and then works off a backlog. Its CPU
-time, over all threads, is counted from a tenth of the outputs until all input is committed.
+Each contender starts with the same full windows and works off a backlog. Its CPU time, over all threads,
+is counted from a fifth of the decisions until the last. The peers need the `peers` extra.
 """
 
 import argparse
@@ -14,47 +14,84 @@ from pathlib import Path
 import psutil
 import torch
 
-from benchmarks.workload import steady_state
+from benchmarks.workload import fill_input, steady_state
 from nextcell.models.registry import Registry
 from tests import broker
 from tests.cluster import Cluster
 
-# The batch size of a plain agent, and the share of the events that it gets, since it is slow.
-AGENTS = {"Faust agent, per event": (1, 0.03), "Faust agent, take(2048)": (2048, 0.15)}
+OURS = "nextcell serve"
+# Each one's module and further arguments, and its share of the events, which is less for the slow.
+PEERS = {
+    "Quix Streams": ("quix", 0.6),
+    "Bytewax": ("bytewax_flow", 0.6),
+    "Faust agent, per event": ("plain_faust 1", 0.008),
+    "Faust agent, take_events": ("plain_faust 2048", 0.04),
+    "aiokafka and orjson alone": ("ceiling", 1),
+}
+
+
+def saved(model, folder):
+    registry = Registry(str(folder))
+    registry.promote(registry.publish(model, "for the benchmark").version)
+    return registry
+
+
+def work_off(cluster, worker, events):
+    """Events per CPU-second."""
+    process, kafka = psutil.Process(worker.process.pid), cluster.kafka
+
+    def sample():
+        """The CPU time is the mean of that before and after the counting."""
+        time.sleep(0.1)
+        before = sum(process.cpu_times()[:2])
+        decided = cluster.size(kafka.predictions, kafka.abstentions)
+        return (before + sum(process.cpu_times()[:2])) / 2, decided
+
+    def reaching(count):
+        return worker.until(lambda: (found := sample())[1] >= count and found, timeout=600)
+
+    (cpu_before, before), (cpu, total) = reaching(events / 5), reaching(events * 0.999)
+    assert total <= events, f"{total} decisions for {events} events"
+    return (total - before) / (cpu - cpu_before)
 
 
 def measure(name, brokers, folder, workload):
+    module, share = PEERS.get(name, (None, 1))
     with Cluster(brokers, folder) as cluster:
-        size, share = AGENTS.get(name, (None, 1))
-        events = workload.events[: round(len(workload.events) * share)]
-        workload.fill_changelog(cluster.kafka)
-        cluster.publish(events)
-        if size:
-            agent = Path(__file__).with_name("plain_faust.py")
-            worker = cluster.start(sys.executable, agent, brokers, cluster.kafka.prefix, folder, size)
+        workload = workload.at_present()
+        fill_input(cluster.kafka, events := workload.events[: round(len(workload.events) * share)])
+        if module:
+            module, *extra = module.split()
+            workload.save_windows(folder / "windows.npz")
+            worker = cluster.start(
+                sys.executable,
+                "-m",
+                f"benchmarks.peers.{module}",
+                brokers,
+                cluster.kafka.prefix,
+                folder,
+                *extra,
+            )
         else:
+            workload.fill_changelog(cluster.kafka)
             worker = cluster.serve(folder, "--session-timeout-s", 15)
-        process = psutil.Process(worker.process.pid)
-
-        def outputs():
-            return cluster.size(cluster.kafka.predictions) + cluster.size(cluster.kafka.abstentions)
-
-        def sample():
-            """CPU time is read first, so whatever is sent while we count is charged but not credited."""
-            return sum(process.cpu_times()[:2]), time.monotonic(), outputs()
-
-        worker.until(lambda: outputs() > len(events) / 10, timeout=300)
-        cpu_before, before, sent = sample()
-        worker.until(
-            lambda: time.sleep(0.2) or cluster.committed() >= len(events) * (0.999 if size else 1), 600
+        rate = work_off(cluster, worker, len(events))
+        print(
+            f"{name}: {rate:,.0f}, with {cluster.size(cluster.kafka.triggers) / len(events):.2f} triggers each",
+            flush=True,
         )
-        cpu, now, total = sample()
-        assert len(events) * 0.999 <= total <= len(events), f"{total} outputs for {len(events)} events"
-        assert (
-            cluster.size(cluster.kafka.changelog) > sum(len(s.devices) for s in workload.states) + total / 10
-        )
-        memory = process.memory_info().rss / 2**20
-        return (total - sent) / (cpu - cpu_before), (total - sent) / (now - before), memory
+        if not module:
+            stages = ("decode", "engine", "encode", "send", "checkpoint")
+            spent = [
+                worker.metric("nextcell_stage_seconds_sum", stage=stage) / len(events) * 1e6
+                for stage in stages
+            ]
+            print(
+                "  elapsed us:",
+                ", ".join(f"{s} {t:.1f}" for s, t in zip(stages, spent, strict=True)),
+                flush=True,
+            )
+        return rate
 
 
 def main():
@@ -62,26 +99,22 @@ def main():
     parser.add_argument("--devices", type=int, default=200_000)
     parser.add_argument("--moves", type=int, default=5, help="events per device")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="leave out the plain agents")
+    parser.add_argument("--peers", nargs="*", default=PEERS, help="the starts of their names")
     options = parser.parse_args()
     torch.set_num_threads(1)
     workload = steady_state(options.devices, options.moves)
-    results = {name: [] for name in ["nextcell serve", *([] if options.alone else AGENTS)]}
+    results = {
+        name: [] for name in [OURS, *(name for name in PEERS if name.startswith(tuple(options.peers)))]
+    }
     with broker.address() as brokers, tempfile.TemporaryDirectory() as folder:
-        registry = Registry(folder)
-        registry.promote(registry.publish(workload.model, "for the benchmark").version)
+        saved(workload.model, folder)
         for _ in range(options.runs):
             for name, runs in results.items():
-                runs.append(measure(name, brokers, folder, workload))
-                print(
-                    name,
-                    "{:,.0f} per CPU-second, {:,.0f} per second, {:,.0f} MB".format(*runs[-1]),
-                    flush=True,
-                )
-    medians = {name: statistics.median(run[0] for run in runs) for name, runs in results.items()}
+                runs.append(measure(name, brokers, Path(folder), workload))
+    medians = {name: statistics.median(runs) for name, runs in results.items()}
     print("\n| Worker | Events per CPU-second | nextcell is |\n|---|---|---|")
     for name, rate in medians.items():
-        print(f"| {name} | {rate:,.0f} | {medians['nextcell serve'] / rate:.1f}x |")
+        print(f"| {name} | {rate:,.0f} | {medians[OURS] / rate:.2f}x |")
 
 
 if __name__ == "__main__":

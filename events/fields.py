@@ -36,7 +36,7 @@ _AREA, _WITHIN_AREA = r"lac(id)?|(e|g)?(nb|nodeb)(id)?|nodeid", r"cell(id)?|ci|c
 _DATE, _CLOCK = r"(event)?(date|days?)", r"(event)?times?"
 _PERHAPS_A_DEVICE = (
     r"(?!.*(cell|lac|node|nb|site|sector))"
-    r"(.*(user|dev|subs|phone|imsi|client|person|cab|car\b).*|ue.*|.+(id|hash))"
+    r"(.*(user|device|subs|phone|mobile|imsi|msisdn|client|person|customer).*|(ue|dev|sim|cab|car).*|.+(id|hash))"
 )
 _ROLES = {DEVICE: "device", CELL: "cell", TIME: "time", SITE: "site", NEIGHBOUR: "neighbour"}
 
@@ -148,7 +148,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _missing(field: str, names: Sequence[str]) -> MissingFieldError:
-    remedy = f"; name it with {OPTIONS[field]}" if field in OPTIONS else ""
+    remedy = f"; name it with {OPTIONS[field]}, by position if there is no header" if field in OPTIONS else ""
     return MissingFieldError(
         f"has no {field} or other usual name for the {_ROLES[field]}, only {_listed(names)}{remedy}"
     )

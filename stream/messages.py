@@ -22,6 +22,10 @@ class Messages:
     values: list[bytes]
     causes: EventBatch  # the event behind each
 
+    @property
+    def keys(self) -> list[bytes]:
+        return list(map(str.encode, self.causes.device_id.tolist()))
+
 
 def of(step: Step) -> dict[str, Messages]:
     """By kind, each in input order."""

@@ -151,7 +151,8 @@ class Cluster:
         return {t["topic"]: len(t["partitions"]) for t in found if t["topic"].startswith(self.kafka.prefix)}
 
     def consume(self, topic, action, **options):
-        partitions = [TopicPartition(topic, p) for p in range(self.topics()[topic])]
+        names, sizes = [topic] if isinstance(topic, str) else topic, self.topics()
+        partitions = [TopicPartition(name, p) for name in names for p in range(sizes[name])]
 
         async def act():
             fixed = {"auto_offset_reset": "earliest", "enable_auto_commit": False, "fetch_max_wait_ms": 20}
@@ -172,10 +173,9 @@ class Cluster:
 
         return self.consume(topic, read, isolation_level="read_committed") if topic in self.topics() else []
 
-    def size(self, topic):
-        return sum(
-            self.consume(topic, lambda consumer, partitions: consumer.end_offsets(partitions)).values()
-        )
+    def size(self, *topics):
+        ends = self.consume(topics, lambda consumer, partitions: consumer.end_offsets(partitions))
+        return sum(ends.values())
 
     def messages(self, *topics):
         topics = topics or (self.kafka.predictions, self.kafka.abstentions)

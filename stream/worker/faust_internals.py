@@ -69,6 +69,8 @@ async def is_authorised(producer: AIOKafkaProducer, kind: str, name: str) -> boo
 
 
 class App(faust.App):
+    logger = logging.getLogger("faust.app")
+
     def _create_directories(self) -> None:
         """Nothing is kept on disk, and the working folder may be read-only."""
 

@@ -135,8 +135,7 @@ class Pipeline:
         kafka = self._orders.kafka
         outputs: dict[str, list[Message]] = {topic: [] for topic in kafka.outputs}
         for kind, written in messages.of(step).items():
-            keys = map(str.encode, written.causes.device_id.tolist())
-            outputs[getattr(kafka, kind)] += zip(keys, written.values, strict=True)
+            outputs[getattr(kafka, kind)] += zip(written.keys, written.values, strict=True)
         outputs[kafka.dead_letters] += [
             (letter.key, messages.dead_letter(letter)) for letter in received.dead_letters
         ]

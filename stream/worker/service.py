@@ -51,9 +51,7 @@ def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
         watcher.start_up()
         if engine.model is None:
             logger.warning("%s has no model yet; abstaining until one is published", registry.location)
-        # Each batch makes thousands of small objects and no cycles, so collecting that often is wasted.
-        gc.freeze()
-        gc.set_threshold(100_000)
+        gc.freeze()  # or each full collection would walk all of torch, and pause the input
         with watcher.watching():
             uvloop.run(Worker(orders, metrics, health).run(partitions))
 

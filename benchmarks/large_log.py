@@ -1,0 +1,61 @@
+"""Time and peak memory of replay, train and publish as a log grows. Its rows are in order of device, not time."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+
+from nextcell.events.logs import write_log
+from nextcell.producers.settings import CitySettings
+from nextcell.producers.simulator import simulate
+from tests import broker
+from tests.cluster import NEXTCELL, Cluster
+
+
+def measured(*arguments):
+    started = time.monotonic()
+    process = subprocess.Popen([NEXTCELL, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, arguments
+    return time.monotonic() - started, usage.ru_maxrss / 2**20
+
+
+def write_copies(folder, day, events):
+    """The same day for ever more devices, one file for each copy. Returns the number of rows."""
+    copies = round(events / len(day))
+    for copy in range(copies):
+        if not (path := folder / f"{copy:04d}.csv").exists():
+            day.with_columns(pl.col("ue_id") + f"-{copy}", pl.col("timestamp") + copy).write_csv(path)
+    return copies * len(day)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("millions", nargs="*", type=float, default=[6, 60])
+    sizes = sorted(parser.parse_args().millions)
+    with tempfile.TemporaryDirectory() as name, broker.address() as brokers:
+        folder = Path(name)
+        write_log(folder / "day.csv", simulate(CitySettings(devices=1500, cells=3000, seed=21)))
+        day = pl.read_csv(folder / "day.csv", schema_overrides={"ue_id": pl.String, "cell_id": pl.String})
+        (logs := folder / "logs").mkdir()
+        print("| Events | train | replay | publish |\n|---|---|---|---|")
+        for millions in sizes:
+            events = write_copies(logs, day.sort("ue_id", maintain_order=True), millions * 1e6)
+            with Cluster(brokers, folder) as cluster:
+                results = [
+                    measured("train", logs, "--models", folder / "models"),
+                    measured("replay", logs, "--models", folder / "models", "--out", folder / "out"),
+                    measured("publish", logs, *cluster.options),
+                ]
+            print(
+                f"| {events:,} | " + " | ".join("{:.0f} s, {:.1f} GB".format(*r) for r in results) + " |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The job that every peer does with nextcell's own engine, so that only the frameworks differ.
+
+To be generous, no peer stores cell names or thresholds, checks keys, or keeps metrics. Each is started
+as `python -m benchmarks.peers.NAME BROKERS PREFIX FOLDER`.
+"""
+
+import gc
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import nextcell
+from nextcell.events import times
+from nextcell.events.decode import Decoder
+from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.settings import LogSettings
+from nextcell.events.state import PartitionRecord, State
+from nextcell.stream import messages
+from nextcell.stream.engine import Engine
+from nextcell.stream.settings import EngineSettings
+
+BATCH = EngineSettings().batch_size
+KAFKA, FOLDER = KafkaSettings(*sys.argv[1:3]), Path(sys.argv[3])
+LIBRDKAFKA_PRODUCER = {"compression.type": "snappy", "linger.ms": 20, "enable.idempotence": True}
+
+torch.set_num_threads(1)
+gc.set_threshold(100_000)
+_engine, _decoder = Engine(EngineSettings(), nextcell.load(FOLDER, device="cpu")), Decoder(LogSettings())
+_states = defaultdict(lambda: State(partition=PartitionRecord(epoch=1)))
+
+
+def first_windows():
+    """By device, for a peer to fall back on until its own store has the device."""
+    with np.load(FOLDER / "windows.npz") as stored:
+        data, ends = stored["data"].tobytes(), stored["ends"].tolist()
+        return {
+            device: data[start:end]
+            for device, start, end in zip(stored["devices"].tolist(), [0, *ends], ends, strict=False)
+        }
+
+
+def answer(partition, values, offsets, windows):
+    """The outputs as (topic, key, value), and the changed windows."""
+    state = _states[partition]
+    state.devices = windows
+    step = _engine.step(_decoder.decode(values, np.array(offsets)).events, state, times.now())
+    state.merge(step.change)
+    outputs = []
+    for kind, written in messages.of(step).items():
+        topic = getattr(KAFKA, kind)
+        outputs += [(topic, key, value) for key, value in zip(written.keys, written.values, strict=True)]
+    return outputs, step.change.devices

@@ -1,0 +1,62 @@
+"""An ordinary Faust agent, which writes the table and sends each output through Faust.
+
+With a last argument of 1 it is the textbook agent. With more, it takes batches of that size through
+`take_events`, and calls the model once for each.
+"""
+
+import sys
+from collections import defaultdict
+
+import faust
+import uvloop
+
+from benchmarks.peers.job import FOLDER, KAFKA, answer, first_windows
+
+batch_size, first = int(sys.argv.pop()), first_windows()
+uvloop.install()
+app = faust.App(
+    KAFKA.prefix,
+    broker=f"kafka://{KAFKA.brokers}",
+    datadir=FOLDER / "faust",
+    web_enabled=False,
+    topic_allow_declare=False,
+    topic_disable_leader=True,
+    topic_partitions=KAFKA.partitions,
+    table_standby_replicas=0,
+    key_serializer="raw",
+    value_serializer="raw",
+    producer_compression_type="snappy",
+    producer_linger=0.005,
+    broker_max_poll_records=4096,
+)
+table = app.Table("windows", changelog_topic=app.topic(KAFKA.changelog, acks=False), value_type=bytes)
+table.key_serializer = table.value_serializer = "raw"
+topics = {name: app.topic(name) for name in KAFKA.outputs}
+
+
+async def handle(partition, received):
+    windows = {m.key.decode(): table.data.get(m.key) or first[m.key.decode()] for m in received}
+    outputs, changed = answer(partition, [m.value for m in received], [m.offset for m in received], windows)
+    for topic, key, value in outputs:
+        await topics[topic].send(key=key, value=value, partition=partition)
+    return changed
+
+
+@app.agent(app.topic(KAFKA.handovers))
+async def predict(stream):
+    if batch_size == 1:
+        async for event in stream.events():
+            for device, window in (await handle(event.message.partition, [event.message])).items():
+                table[device.encode()] = window
+    async for batch in stream.take_events(batch_size, within=0.2):
+        by_partition = defaultdict(list)
+        for event in batch:
+            by_partition[event.message.partition].append(event.message)
+        for partition, received in by_partition.items():
+            for device, window in (await handle(partition, received)).items():
+                # `table[key] = value` would write to the partition of the batch's last event.
+                table.data[device.encode()] = window
+                table.send_changelog(partition, device.encode(), window)
+
+
+faust.Worker(app, loglevel="warning", quiet=True).execute_from_commandline()
