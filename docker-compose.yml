@@ -74,7 +74,7 @@ services:
 
   simulator:
     <<: *nextcell
-    command: [simulate, --devices, "20000", --cells, "400", --duration, none, --shift-to-now]
+    command: [simulate, --devices, "5000", --duration, none, --shift-to-now, --speed, "10"]
 
   prometheus:
     image: prom/prometheus:v3.5.0

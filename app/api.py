@@ -4,14 +4,26 @@ import io
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import timedelta
 from os import fspath
 from pathlib import Path
 from typing import IO, Any, Unpack
 
 from nextcell import groups, jobs
-from nextcell.arguments import Moment, Options, Place, SiteMap, moment, one_thread, recipe_from, sites_from
+from nextcell.arguments import (
+    Moment,
+    Options,
+    Place,
+    SiteMap,
+    api_call,
+    moment,
+    recipe_from,
+    sites_from,
+    span_text,
+)
 from nextcell.events.feeds import read_stream
-from nextcell.events.logs import Log, Source
+from nextcell.events.logs import Source
+from nextcell.events.pieces import Log
 from nextcell.events.settings import LogSettings, RetentionSettings, parse_duration
 from nextcell.events.sorting import SortedLog
 from nextcell.keywords import CompareOptions, LoadOptions, ReplayOptions, TrainOptions
@@ -40,7 +52,7 @@ logger = logging.getLogger(__name__)
 _PROGRESS_EVERY = 65_536  # events
 
 
-@one_thread()
+@api_call()
 def train(
     log: Source,
     models: Place | None = None,
@@ -79,7 +91,7 @@ def load(models: Place, version: int | str | None = None, **options: Unpack[Load
     return jobs.required(registry.load_current(device), registry)
 
 
-@one_thread()
+@api_call()
 def replay(
     log: Source,
     models: Place | Model,
@@ -87,7 +99,7 @@ def replay(
     *,
     score_from: Moment | None = None,
     sites: SiteMap | None = None,
-    retrain_every: str | None = None,
+    retrain_every: str | timedelta | None = None,
     progress: Progress = no_progress,
     **options: Unpack[ReplayOptions],
 ) -> Replay:
@@ -103,7 +115,7 @@ def replay(
         return run.into(out, _with_progress(ordered, progress), [])
 
 
-@one_thread()
+@api_call()
 def replay_stream(
     lines: io.BufferedIOBase,
     answers: IO[bytes],
@@ -112,7 +124,7 @@ def replay_stream(
     *,
     score_from: Moment | None = None,
     sites: SiteMap | None = None,
-    retrain_every: str | None = None,
+    retrain_every: str | timedelta | None = None,
     **options: Unpack[ReplayOptions],
 ) -> Replay | None:
     """Answer JSON lines as they come. With `out`, also write there all that `replay` does."""
@@ -124,7 +136,7 @@ def replay_stream(
     return None
 
 
-@one_thread()
+@api_call()
 def compare(
     log: Source,
     out: Place | None = None,
@@ -167,7 +179,7 @@ class _Run:
         models: Place | Model,
         score_from: Moment | None,
         sites: SiteMap | None,
-        every: str | None,
+        every: str | timedelta | None,
         given: Options,
     ) -> None:
         self.reading, settings = given[LogSettings], given[EngineSettings]
@@ -187,7 +199,7 @@ class _Run:
             target: dict[str, Any] = {"target_error": settings.target_error} if settings.target_error else {}
             recipe = recipe_from(TrainSettings(**target), self.reading, settings, given[ComputeSettings])
             recipe = recipe.resuming(model, {"retention", *target}) if model else recipe
-            span = parse_duration(str(every), "--retrain-every")
+            span = parse_duration(span_text(every), "--retrain-every")
             self.retraining = Retraining(span, recipe, given[RetrainSettings], newest + 1)
         self.engine = Engine(settings, model, sites_from(sites, self.reading))
 

@@ -62,12 +62,16 @@ def _as_declared(name: str, value: object, kind: Any) -> object:
         elif type(value) is choice:
             return value
         elif choice is str and isinstance(value, timedelta):
-            return f"{value.total_seconds():f}s"
+            return span_text(value)
         elif not isinstance(value, bool) and isinstance(
             value, {int: Integral, float: Real, str: Real | str}.get(choice, ())
         ):
             return choice(value)
     raise NextcellError(f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r:.60}")
+
+
+def span_text(span: str | timedelta) -> str:
+    return f"{span.total_seconds():f}s" if isinstance(span, timedelta) else str(span)
 
 
 def moment(value: Moment | None, name: str, reading: LogSettings) -> int | None:
@@ -77,12 +81,25 @@ def moment(value: Moment | None, name: str, reading: LogSettings) -> int | None:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """The layers are too small to share out, and waiting threads burn a core each."""
-    before = torch.get_num_threads()
+    if (before := torch.get_num_threads()) == 1:
+        yield
+        return
     torch.set_num_threads(1)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def api_call() -> Iterator[None]:
+    try:
+        with one_thread():
+            yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise NextcellError(f"{error.filename}: {error.strerror}") from error
 
 
 def recipe_from(
@@ -98,6 +115,7 @@ def recipe_from(
 
 def sites_from(sites: SiteMap | None, reading: LogSettings) -> Sites:
     if not isinstance(sites, Mapping):
+        require(isinstance(sites, str | PathLike | None), "sites is a file, or a dict of cell id to site")
         return EACH_CELL_A_SITE if sites is None else read_sites(Path(sites), reading.encoding)
     require(
         all(isinstance(name, str | Integral) and name != "" for pair in sites.items() for name in pair),

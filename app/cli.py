@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -49,6 +50,12 @@ def main() -> None:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception as error:
+        from nextcell.logging_setup import logs_json
+
+        if not logs_json():
+            raise
+        _fail(f"{error!r} at {traceback.extract_tb(error.__traceback__)[-1]}")
 
 
 def _fail(problem: str) -> None:

@@ -1,6 +1,8 @@
 """The commands that work with Kafka. Each imports what it needs when it runs."""
 
 import asyncio
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -52,6 +54,7 @@ def serve(
     log_format: LogFormat = "text",
 ) -> None:
     """Run a worker on Kafka. Start more to share the partitions."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(check))  # until there is anything to hand over
     from nextcell import display
     from nextcell.arguments import one_thread, sites_from
     from nextcell.events.plugins import decoder_for
@@ -193,6 +196,7 @@ def topics(
     rights += [("retrain", "topic", name, READ) for name in (kafka.handovers, kafka.control)]
     rights += [
         ("forget", "topic", kafka.control, WRITE),
+        ("forget", "topic", kafka.handovers, "Describe"),
         ("publish, simulate, bridge", "topic", kafka.handovers, WRITE),
     ]
     display.table(["Command", "Resource", "Name", "Rights"], rights)

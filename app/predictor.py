@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Unpack
 
 import orjson
@@ -44,27 +45,32 @@ class Predictor:
         given = Options(options, groups.PREDICTOR)
         self._reader, self._lock = BatchReader(given[LogSettings]), threading.Lock()
         self._session = Session(Engine(given[EngineSettings], None, sites_from(sites, given[LogSettings])))
-        trust, device = given[TrustSettings], given[ComputeSettings].device
-        if not isinstance(models, Model):
-            models = load(models, device=device, backbone=trust.backbone, selector=trust.selector)
+        self._trust, self._compute = given[TrustSettings], given[ComputeSettings]
         self.use(models)
 
-    def predict(self, events: Frame | Iterable[Record], now: float | None = None) -> Outputs:
+    def predict(self, events: Frame | Iterable[Record], now: float | datetime | None = None) -> Outputs:
         """Take events in the order given: a frame, dicts, or JSON records.
 
-        With `now`, in Unix seconds, a prefetch that has expired by then is not sent.
+        With `now`, a prefetch that has expired by then is not sent.
         """
-        outputs = Outputs()
+        outputs, seconds = Outputs(), now.timestamp() if isinstance(now, datetime) else now or 0
         with self._lock, one_thread():
             for log in self._reader.read(events):
                 outputs.dead_letters.extend(map(orjson.loads, map(messages.dead_letter, log.dead_letters)))
-                for step in self._session.feed(log.events, round((now or 0) * SECOND)):
+                for step in self._session.feed(log.events, round(seconds * SECOND)):
                     for kind, written in messages.of(step).items():
                         getattr(outputs, kind).extend(map(orjson.loads, written.values))
         return outputs
 
-    def use(self, model: Model) -> None:
-        """Swap the model. Windows, thresholds and open prefetches carry on."""
+    def use(self, model: Place | Model) -> None:
+        """Swap to a model, or to a registry's current one. All the state carries on."""
+        if not isinstance(model, Model):
+            model = load(
+                model,
+                device=self._compute.device,
+                backbone=self._trust.backbone,
+                selector=self._trust.selector,
+            )
         with self._lock, one_thread():
             rehearse(model)
             self._session.engine.use(model)

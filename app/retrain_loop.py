@@ -86,7 +86,7 @@ def run(retrainer: Retrainer, source: Source, period_s: float | None) -> None:
         started = time.monotonic()
         try:
             waiting = _round(retrainer, source)
-        except NextcellError as error:
+        except (NextcellError, OSError) as error:
             logger.error("%s", error)
 
 

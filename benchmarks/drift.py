@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from matplotlib.ticker import PercentFormatter
 
-from nextcell.events.logs import Log
+from nextcell.events.pieces import Log
 from nextcell.events.settings import parse_duration
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import RetrainSettings, TrainSettings

@@ -1,4 +1,4 @@
-"""Time and peak memory of replay, train and publish as a log grows. Its rows are in order of device, not time."""
+"""Time and peak memory of replay, train and publish as a log grows. Its rows are not in time order."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""One worker with a million full windows: memory, recovery and throughput. Or, with --soak, memory over time."""
+"""One worker with a million full windows: memory, recovery and throughput. With --soak, memory over time."""
 
 import argparse
 import multiprocessing

@@ -77,7 +77,7 @@ def measure(name, brokers, folder, workload):
             worker = cluster.serve(folder, "--session-timeout-s", 15)
         rate = work_off(cluster, worker, len(events))
         print(
-            f"{name}: {rate:,.0f}, with {cluster.size(cluster.kafka.triggers) / len(events):.2f} triggers each",
+            f"{name}: {rate:,.0f}, with {cluster.size(cluster.kafka.triggers) / len(events):.2f} triggers",
             flush=True,
         )
         if not module:

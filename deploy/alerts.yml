@@ -3,12 +3,12 @@ groups:
   - name: nextcell
     rules:
       - alert: NoWorkerReady
-        expr: sum(nextcell_ready) == 0 or absent(nextcell_ready)
+        expr: sum(nextcell_ready) + sum(nextcell_warming) == 0 or absent(nextcell_ready)
         for: 5m
         labels: {severity: page}
         annotations: {summary: No worker is serving.}
       - alert: FallingBehind
-        expr: sum(nextcell_lag) + sum(nextcell_rekey_lag) > 60 * sum(rate(nextcell_inputs_total[5m])) + 1000
+        expr: sum(nextcell_lag) + sum(nextcell_rekey_lag) > 60 * sum(rate(nextcell_inputs_total[5m])) + 1000 unless sum(nextcell_warming) > 0
         for: 15m
         labels: {severity: page}
         annotations: {summary: More than a minute of input is waiting.}

@@ -1,13 +1,13 @@
 """Handover events as columns, and the inputs that could not become events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 
 from nextcell.events.arrays import Flags, Ints, Texts
-from nextcell.events.keys import keys_of
+from nextcell.events.keys import factorise, keys_of
 
 DEVICE, CELL, TIME = FIELDS = ("ue_id", "cell_id", "timestamp")
 MAX_ID_LENGTH = 256
@@ -47,10 +47,17 @@ class EventBatch:
         )
 
     def split(self, size: int) -> Iterator[Self]:
+        if 0 < len(self) <= size:
+            return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))
 
-    def cell_names(self) -> dict[int, str]:
-        return dict(zip(self.cell.tolist(), self.cell_id.tolist(), strict=True))
+    def cell_names(self, but_for: Container[int] = ()) -> dict[int, str]:
+        distinct, place = factorise(self.cell)
+        if all(map(but_for.__contains__, keys := distinct.tolist())):
+            return {}
+        names = np.empty(len(keys), object)
+        names[place] = self.cell_id
+        return {key: name for key, name in zip(keys, names.tolist(), strict=True) if key not in but_for}
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,100 @@
-"""Local times in the hour that comes twice when clocks go back. A file's order of rows tells them apart."""
+"""Local times in the hour that comes twice when clocks go back. A log's order of rows tells them apart."""
+
+import logging
+from dataclasses import replace
 
 import numpy as np
 
 from nextcell.events.arrays import Flags, Ints
-from nextcell.events.batch import EventBatch
+from nextcell.events.batch import DeadLetter, EventBatch
 from nextcell.events.keys import keys_of
+from nextcell.events.pieces import Log, Piece
 from nextcell.events.settings import SECOND
 
-FIRST, SECOND_PASS, UNTOLD, MUDDLED = range(4)  # UNTOLD: nothing shows which, and either keeps the order
+logger = logging.getLogger(__name__)
 
-_JITTER = 60 * SECOND  # of a file that is otherwise in time order
+_FIRST, _SECOND, _UNTOLD, _MUDDLED = range(4)  # untold: nothing shows which, and either keeps the order
+_FAULT = "ambiguous_time", "this local time came twice as clocks went back, and the rows are in no order"
+_JITTER = 60 * SECOND  # of a log that is otherwise in time order
 _ONE_CHANGE = 30 * 86400 * SECOND
-_MOST_OUT_OF_ORDER = 0.25
-_MOST_BETWEEN = 0.05  # of the rows in such a file's repeated hour are other lines
+_MOST_OUT_OF_ORDER = 0.25  # of a device's steps, in a log that is in order
+_MOST_BETWEEN = 0.05  # of the rows among those of the repeated hour, in a log that is in time order
 
 
-def count_steps(events: EventBatch) -> Ints:
-    """How often a device's next row is later, and how often earlier."""
+class RepeatedHours:
+    """Holds their events back until the log has ended, when all their neighbours are known."""
+
+    def __init__(self) -> None:
+        self._events: list[EventBatch] = []  # read as the first pass, with their place in the log as offset
+        self._shifts: list[Ints] = []
+        self._letters: list[DeadLetter] = []  # in case they cannot be placed
+        self._direction = self._seen = self._forwards = self._backwards = 0
+
+    def hold_back(self, name: str, piece: Piece) -> EventBatch:
+        """Returns the other events."""
+        events, twice = piece.decoded.events, piece.decoded.second_pass > 0
+        self._seen += len(events)
+        self._direction += int(np.sign(np.diff(events.time[~twice])).sum())
+        if not twice.any():
+            return events
+        self._events.append(replace(events[twice], offset=np.flatnonzero(twice) + self._seen - len(events)))
+        self._shifts.append(piece.decoded.second_pass[twice])
+        rows = np.searchsorted(piece.lines, events.offset[twice]).tolist()
+        self._letters += [piece.dead_letter(name, row, _FAULT) for row in rows]
+        others = events[~twice]
+        steps = np.concatenate([np.diff(others.time[rows]) for rows in _by_device(others)])
+        self._forwards, self._backwards = (
+            self._forwards + (steps > 0).sum(),
+            self._backwards + (steps < 0).sum(),
+        )
+        return others
+
+    def release(self) -> list[Log]:
+        if not self._events:
+            return []
+        events = EventBatch.concatenate(self._events)
+        passes = self._passes(events)
+        if untold := int((passes == _UNTOLD).sum()):
+            logger.warning(
+                "%d rows are in an hour that came twice, with nothing to show which; took the first.", untold
+            )
+        events = replace(events, time=events.time + np.concatenate(self._shifts) * (passes == _SECOND))
+        return [
+            Log(
+                events[passes != _MUDDLED], [self._letters[row] for row in np.flatnonzero(passes == _MUDDLED)]
+            )
+        ]
+
+    def _passes(self, events: EventBatch) -> Ints:
+        passes = np.full(len(events), _MUDDLED)
+        if min(self._forwards, self._backwards) > _MOST_OUT_OF_ORDER * (self._forwards + self._backwards):
+            return passes
+        ordered = np.sort(events.time)
+        change = np.searchsorted(ordered[1:][np.diff(ordered) > _ONE_CHANGE], events.time, "right")
+        for number in np.unique(change):
+            rows = np.flatnonzero(change == number)[
+                :: -1 if (self._forwards - self._backwards or self._direction) < 0 else 1
+            ]
+            passes[rows] = _of_one_change(events[rows])
+        return passes
+
+
+def _by_device(events: EventBatch) -> list[Ints]:
     device = keys_of(events.device_id.tolist())
     order = np.argsort(device, kind="stable")
-    steps = np.diff(events.time[order])[np.diff(device[order]) == 0]
-    return np.array([(steps > 0).sum(), (steps < 0).sum()])
-
-
-def passes(events: EventBatch, forwards: int, backwards: int) -> Ints:
-    """Of events in file order, read as the first pass, with lines as offsets. The steps are of others."""
-    verdict, newest_first = np.full(len(events), MUDDLED), backwards > forwards
-    if min(forwards, backwards) > _MOST_OUT_OF_ORDER * (forwards + backwards):
-        return verdict
-    ordered = np.sort(events.time)
-    change = np.searchsorted(ordered[1:][np.diff(ordered) > _ONE_CHANGE], events.time, "right")
-    for number in np.unique(change):
-        rows = np.flatnonzero(change == number)[:: -1 if newest_first else 1]
-        verdict[rows] = _of_one_change(events[rows])
-    return verdict
+    return np.split(order, np.flatnonzero(np.diff(device[order])) + 1)
 
 
 def _of_one_change(events: EventBatch) -> Ints:
-    device = keys_of(events.device_id.tolist())
-    order = np.argsort(device, kind="stable")
-    verdict = np.empty(len(events), np.int64)
-    for rows in np.split(order, np.flatnonzero(np.diff(device[order])) + 1):
-        verdict[rows] = _in_sequence(np.diff(events.time[rows]) < 0)
+    passes = np.empty(len(events), np.int64)
+    for rows in _by_device(events):
+        passes[rows] = _in_sequence(np.diff(events.time[rows]) < 0)
     together = np.ptp(events.offset) < len(events) * (1 + _MOST_BETWEEN)
     steps_back = np.diff(events.time) < -_JITTER
-    return _in_sequence(steps_back) if together and steps_back.sum() == 1 else verdict
+    return _in_sequence(steps_back) if together and steps_back.sum() == 1 else passes
 
 
 def _in_sequence(steps_back: Flags) -> Ints:
     if (steps := steps_back.sum()) == 1:
-        return np.where(np.cumsum(np.r_[False, steps_back]), SECOND_PASS, FIRST)
-    return np.full(len(steps_back) + 1, MUDDLED if steps else UNTOLD)
+        return np.where(np.cumsum(np.r_[False, steps_back]), _SECOND, _FIRST)
+    return np.full(len(steps_back) + 1, _MUDDLED if steps else _UNTOLD)

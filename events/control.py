@@ -17,7 +17,7 @@ from nextcell.events.kafka import open_admin, open_reader
 from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.keys import keys_of
 from nextcell.events.sender import open_sender
-from nextcell.events.settings import require
+from nextcell.events.settings import SECOND, require
 from nextcell.events.topic_plan import control_topic
 from nextcell.events.topics import ensure, sizes_of_all
 
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 NEVER = -1
+_CLOCKS_APART = 86400 * SECOND
 _CATCH_UP_S = 120
 
 
@@ -34,6 +35,7 @@ class Forgotten:
         self._sorted = np.empty(
             (2, 0), np.int64
         )  # keys, times; replaced whole, so a shallow copy stays as it is
+        self._ends: dict[int, dict[str, list[int]]] = {}  # of each topic's partitions, at the request
         self.revision = 0
 
     def __len__(self) -> int:
@@ -48,6 +50,12 @@ class Forgotten:
         place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
         return np.where(known[place] == keys, moments[place], NEVER)
 
+    def was_sent_before(self, device_id: str, record: Any, received: int, requested: int) -> bool:
+        """A producer's clock may be ahead, so offsets count too, for as long as it could be."""
+        ends = self._ends[int(keys_of([device_id])[0])].get(record.topic, [])
+        before_end = record.partition < len(ends) and record.offset < ends[record.partition]
+        return received <= requested + _CLOCKS_APART * bool(before_end)
+
     def covers(self, device_ids: Sequence[str], moments: Ints) -> Flags:
         requested = self.when(device_ids)
         return moments <= requested
@@ -61,6 +69,7 @@ class Forgotten:
                     f"{record.topic} holds a request in a later format; upgrade nextcell",
                 )
                 key = int.from_bytes(bytes.fromhex(record.key.decode())[:8], signed=True)
+                self._ends[key] = request["input_ends"]
                 self._by_key[key] = max(self._by_key.get(key, 0), int(request["forget_until_us"]))
             except (ValueError, KeyError, TypeError, AttributeError):
                 logger.warning("offset %d of %s is not a request of ours", record.offset, record.topic)
@@ -71,12 +80,20 @@ class Forgotten:
 
 async def request_forgetting(kafka: KafkaSettings, device_ids: Sequence[str]) -> None:
     async with open_admin(kafka) as admin:
+        sizes = await sizes_of_all(admin)
         require(
-            not {kafka.control, kafka.handovers}.isdisjoint(await sizes_of_all(admin)),
+            not {kafka.control, kafka.handovers}.isdisjoint(sizes),
             f"Kafka shows neither {kafka.control} nor {kafka.handovers}; is --prefix that of the workers?",
         )
         await ensure(admin, [control_topic(kafka)], 1)
-    request = orjson.dumps({"format_version": FORMAT_VERSION, "forget_until_us": times.now()})
+    ends = {}
+    async with open_reader(kafka) as reader:
+        for topic in {kafka.handovers, kafka.rekeyed} & sizes.keys():
+            partitions = [TopicPartition(topic, partition) for partition in range(sizes[topic])]
+            ends[topic] = list(map((await reader.end_offsets(partitions)).get, partitions))
+    request = orjson.dumps(
+        {"format_version": FORMAT_VERSION, "forget_until_us": times.now(), "input_ends": ends}
+    )
     keys = [key.to_bytes(8, signed=True).hex().encode() for key in keys_of(device_ids).tolist()]
     async with open_sender(kafka) as sender:
         await sender.send(kafka.control, 0, [(key, request) for key in keys])

@@ -1,5 +1,7 @@
 """Records to events, and back. Kafka topics, JSON Lines files and the Python API share this code."""
 
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -24,6 +26,7 @@ Fault = tuple[str, str]  # cause, detail
 Getter = Callable[[Any], Any]
 Parse = Callable[[Any], Any]
 
+ROUNDED_ID = r"^\d([.,]\d+)?[Ee]\+\d+$"
 _SHAPES = 256  # sets of keys whose layout is remembered
 _EARLY_STAMP = 300 * SECOND  # how far a record's own date may trail the event in it
 
@@ -49,6 +52,10 @@ class BadRecordError(Exception):
 
 def missing_field(field: str) -> Fault:
     return "missing_field", f"{field} is missing or empty"
+
+
+def rounded_id(field: str) -> Fault:
+    return "bad_id", f"{field} was rounded by a spreadsheet; export it as text"
 
 
 def long_id(field: str) -> Fault:
@@ -113,10 +120,15 @@ class Decoder:
             stamps.append(stamp)
 
         time, second_pass = self._read_times(stamps, texts)
-        for row in np.flatnonzero(times.unusable(time)).tolist():
+        for row in times.unusable(time).nonzero()[0].tolist():
             faults[row] = times.fault(
                 time[row], " ".join(texts.get(row, [str(stamps[row])])), self.times.format
             )
+        for field, ids in ((DEVICE, devices), (CELL, cells)):
+            if "+" in "".join(ids):
+                faults |= {
+                    row: rounded_id(field) for row, text in enumerate(ids) if re.match(ROUNDED_ID, text)
+                }
         events = EventBatch.of(devices, cells, time, offsets)
         if faults:
             good = np.delete(np.arange(len(events)), list(faults))
@@ -125,7 +137,7 @@ class Decoder:
 
     def _read_times(self, stamps: list[Any], texts: dict[int, tuple[str, ...]]) -> tuple[Ints, Ints]:
         time, second_pass = times.from_numbers(np.array(stamps, np.float64)), np.zeros(len(stamps), np.int64)
-        texts |= {row: (str(stamps[row]),) for row in np.flatnonzero(time == times.COMPACT).tolist()}
+        texts |= {row: (str(stamps[row]),) for row in (time == times.COMPACT).nonzero()[0].tolist()}
         for width in set(map(len, texts.values())):
             rows = [row for row, parts in texts.items() if len(parts) == width]
             found = self.times.read([pl.Series([texts[row][part] for row in rows]) for part in range(width)])
@@ -174,15 +186,27 @@ def _follow(record: Any, path: Sequence[Any]) -> Any:
 
 def _as_id(value: object, field: str) -> str:
     parts = value if type(value) is tuple else (value,)
-    for part in parts:
-        if part is None or (isinstance(part, str) and not part):
-            raise BadRecordError(*missing_field(field))
-        # A cell may be known only by its mast's latitude and longitude.
-        if isinstance(part, bool) or not isinstance(part, (str, Integral if len(parts) == 1 else Real)):
-            raise BadRecordError("bad_id", f"{field} is neither text nor a 64-bit integer")
-    if len(text := "-".join(map(str, parts))) > MAX_ID_LENGTH:
+    texts = [id_text(part, len(parts) > 1) for part in parts]
+    if "" in texts:
+        raise BadRecordError(*missing_field(field))
+    if None in texts:
+        raise BadRecordError("bad_id", f"{field} is neither text nor a 64-bit integer")
+    if len(text := "-".join(map(str, texts))) > MAX_ID_LENGTH:
         raise BadRecordError(*long_id(field))
     return text
+
+
+def id_text(value: object, is_part: bool) -> str | None:
+    """Empty if it is missing, None if it is no id. A part may be a fraction, such as a mast's latitude."""
+    if isinstance(value, str | Integral):
+        return None if isinstance(value, bool) else str(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if (
+        isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    ):  # as pandas keeps integers with gaps
+        return str(int(value))
+    return str(value) if is_part and isinstance(value, float) else None
 
 
 def _as_time_texts(value: object) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 import orjson
 
 from nextcell.events import times
-from nextcell.events.batch import MAX_RECORD_BYTES
+from nextcell.events.batch import MAX_RECORD_BYTES, DeadLetter
 from nextcell.events.decode import Decoder, parse_json
 from nextcell.events.fields import Fields
 from nextcell.events.files import explaining_failures
-from nextcell.events.logs import FRAME_NAME, Frame, Log, Piece, filled_lines, is_frame, tables_of_frame
+from nextcell.events.logs import FRAME_NAME, Frame, filled_lines, is_frame, tables_of_frame
+from nextcell.events.pieces import Log, Piece
 from nextcell.events.settings import LogSettings, require
+
+logger = logging.getLogger(__name__)
 
 Record = Mapping[str, Any] | bytes | str
 
@@ -24,6 +28,8 @@ _READ_BYTES = 2**18
 def read_stream(stream: io.BufferedIOBase, settings: LogSettings) -> Iterator[Log]:
     """JSON lines, in whatever amounts have arrived."""
     decoder, line, rest, ended = Decoder(settings), 1, b"", False
+    good, bad, first = 0, 0, list[DeadLetter]()
+    require(hasattr(stream, "read1"), "the lines must come from a binary stream, such as sys.stdin.buffer")
     text = codecs.getincrementaldecoder(settings.encoding)("surrogateescape")
     while not ended:
         ended = not (data := stream.read1(_READ_BYTES))
@@ -33,7 +39,15 @@ def read_stream(stream: io.BufferedIOBase, settings: LogSettings) -> Iterator[Lo
         rest = rest[: MAX_RECORD_BYTES + 1]  # enough to be refused, so that an endless line takes no memory
         lines, records = filled_lines(whole.removeprefix(codecs.BOM_UTF8), line)
         line += whole.count(b"\n") + len(newline)
-        yield _live(Piece(decoder.decode(records, lines), lines, records.__getitem__), "-")
+        yield (log := _live(Piece(decoder.decode(records, lines), lines, records.__getitem__), "-"))
+        good, bad, first = good + len(log.events), bad + len(log.dead_letters), first or log.dead_letters[:1]
+    for letter in first:
+        problem = (
+            f"{bad:,} of {good + bad:,} lines were dead letters, "
+            f"such as line {letter.source['line']}: {letter.detail}"
+        )
+        require(good >= bad, problem)
+        logger.warning("%s", problem)
 
 
 class BatchReader:

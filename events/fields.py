@@ -14,13 +14,13 @@ OPTIONS = {DEVICE: "--ue", CELL: "--cell", TIME: "--time"}
 
 Layout = dict[str, tuple[int, ...]]  # the places of each field's columns; none: the file's name serves
 
-# Names are matched in lower case, with all but letters and digits taken out.
+# Names are matched in lower case, without a note in brackets, and by letters and digits alone.
 _A_CELL = r"((nr|eutra|lte)?cell(id|name|identity|no)?|[en]?cgi|[en]?ci|cid)"
 _USUAL = {
     DEVICE: r"(ue|user|subscriber|device|terminal|vehicle|taxi)(id)?|uid|imsi|supi|msisdn|gpsi|imei",
     CELL: rf"(serving|current|raw|global)?{_A_CELL}",
     TIME: r"(event|handover|ho|start|arrival|unix|utc|local)?"
-    r"(timestamp|datetime|time|ts|epoch)(s|ms|us|ns|utc)?",
+    r"(timestamp|datetime|timeofday|time|ts|epoch)(s|ms|us|ns|utc)?",
     SITE: r"(edge|mec)?site(id|name)?|(edge|mec)(id)?",
     NEIGHBOUR: rf"neighbou?r({_A_CELL}|id)?|(target|to){_A_CELL}",
 }
@@ -29,15 +29,18 @@ _LAST_RESORT = {
     CELL: r"loc|(location|tower|bs|basestation)(id)?|pci|sector(id)?",
     TIME: r"date|t",
 }
-_TARGET = rf"(target|tgt|to|new|dest|destination|dst){_A_CELL}|target"
+_TO = "target|tgt|to|new|destination|dest|dst"
+_TARGET = rf"({_TO})({_A_CELL}|sector(id)?)|target"
 _SOURCE = rf"(source|src|from|old|prev|previous|serving|current){_A_CELL}|source"
 # Cell numbers that repeat from one area or node to the next.
 _AREA, _WITHIN_AREA = r"lac(id)?|(e|g)?(nb|nodeb)(id)?|nodeid", r"cell(id)?|ci|cid|sector(id)?|localcellid"
-_DATE, _CLOCK = r"(event)?(date|days?)", r"(event)?times?"
+_DATE, _CLOCK = r"(event)?(date|days?)", r"(event)?(times?|timeofday)"
 _PERHAPS_A_DEVICE = (
     r"(?!.*(cell|lac|node|nb|site|sector))"
-    r"(.*(user|device|subs|phone|mobile|imsi|msisdn|client|person|customer).*|(ue|dev|sim|cab|car).*|.+(id|hash))"
+    r"(.*(user|device|subs|phone|mobile|imsi|msisdn|client|person|customer).*|(ue|dev|sim|cab|car).*|.*(tmsi|guti|rnti|msin|caller).*|mac|.+(id|hash))"
 )
+# Beside these, a name of last resort is not plain enough.
+_RIVALS = {DEVICE: _PERHAPS_A_DEVICE, TIME: r".*(time|hour|clock|uhr).*"}
 _ROLES = {DEVICE: "device", CELL: "cell", TIME: "time", SITE: "site", NEIGHBOUR: "neighbour"}
 
 
@@ -63,6 +66,14 @@ class Fields:
     def headerless(self) -> bool:
         names = [name for names in self.given.values() for name in names if name != FILE_NAME]
         return {CELL, TIME} <= self.given.keys() and all(map(str.isdecimal, names))
+
+    def by_name(self, names: Sequence[str]) -> Self:
+        """The same choice, for a table that has only the chosen columns."""
+        chosen = {
+            field: tuple(names[place].strip() for place in places)
+            for field, places in self.locate(names).items()
+        }
+        return type(self)(self.wanted, chosen)
 
     def recognised(self, names: Sequence[str]) -> int:
         """How many fields this row seems to name, by which a header is told from a title."""
@@ -117,14 +128,26 @@ class Fields:
             found = targets + [place for place in found if place not in sources]
         elif field == CELL and TIME not in self.wanted:
             found = found or _matching(names, _SOURCE)
-        found = found or _matching(names, _LAST_RESORT.get(field, "$^"))
-        first, second = {CELL: (_AREA, _WITHIN_AREA), TIME: (_DATE, _CLOCK)}.get(field, ("$^", "$^"))
-        leading = _matching(names, first) if len(found) == 1 and found[0] in _matching(names, second) else []
+        if not found and (found := _matching(names, _LAST_RESORT.get(field, "$^"))):
+            found += [place for place in _matching(names, _RIVALS.get(field, "$^")) if place not in found]
+        leading = _leading(names, found[0]) if len(found) == 1 else []
         if len(found) > 1 or len(leading) > 1:
             both = " and ".join(names[place].strip() for place in (found if len(found) > 1 else leading))
             remedy = f"pass {OPTIONS[field]}" if TIME in self.wanted else "keep one"
             raise LayoutError(f"has {both}, and either could be the {_ROLES[field]}; {remedy}")
         return *leading, *found
+
+
+def _leading(names: Sequence[str], place: int) -> list[int]:
+    """The column that must go before this one: a cell number's area, or a time of day's date."""
+    name = _plain(names[place])
+    if re.fullmatch(_CLOCK, name):
+        return _matching(names, _DATE)
+    if not (within := re.fullmatch(rf"({_TO}|serving|)({_WITHIN_AREA})", name)):
+        return []
+    if name == "cellid" and _matching(names, "ci"):  # the area is that one's
+        return []
+    return _matching(names, within[1] + (f"({_AREA}|site(id)?)" if "sector" in name else f"({_AREA})"))
 
 
 def chosen_names(layout: Layout, names: Sequence[str]) -> dict[str, str]:
@@ -136,7 +159,7 @@ def chosen_names(layout: Layout, names: Sequence[str]) -> dict[str, str]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w) *[(\[].*", "", name.lower()))
 
 
 def _matching(names: Sequence[str], pattern: str) -> list[int]:

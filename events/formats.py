@@ -2,7 +2,9 @@
 
 import csv
 import logging
+import re
 from collections.abc import Iterator, Sequence
+from datetime import date, time
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from nextcell.events.batch import TIME
+from nextcell.events.decode import id_text
 from nextcell.events.fields import Fields, Layout, LayoutError
 from nextcell.events.tables import BEYOND_HEADER, LINE, MISQUOTED, Table, column, tidy, used
 
@@ -75,6 +78,8 @@ def from_excel(path: Path, fields: Fields) -> Iterator[Table]:
             continue
         layout, found = fields.locate(names, may_lack_device=True), True
         rows = cells[header_line:].select(tidy(cells.columns))
+        ids = {column(place) for field, places in layout.items() if field != TIME for place in places}
+        rows = rows.with_columns(_marking_rounded(rows[name]) for name in ids)
         filled = rows.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         yield Table(rows.filter(filled), np.flatnonzero(filled.to_numpy()) + header_line + 1, layout, names)
     for sheet, names in refusals:
@@ -97,22 +102,30 @@ def from_frame(frame: pl.LazyFrame, fields: Fields, may_lack_device: bool) -> It
         yield Table(rows, np.arange(len(rows)) + start + 1, layout, names)
 
 
-def as_polars(frame: Any) -> pl.LazyFrame:
-    """From a polars or a pandas frame. Neither pandas nor pyarrow has to be installed for the first."""
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy()
+def from_pandas(frame: Any, fields: Fields) -> Iterator[Table]:
+    """Without pyarrow, and without touching the columns that are not used."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    columns = (frame.reset_index(named) if named else frame).items()
-    return pl.LazyFrame([_from_pandas(str(name), values) for name, values in columns])
+    frame = frame.reset_index(named) if named else frame
+    names = list(map(str, frame.columns))
+    columns = [_from_pandas(names[place], frame.iloc[:, place]) for place in used(fields.locate(names))]
+    return from_frame(pl.LazyFrame(columns), fields.by_name(names), may_lack_device=False)
 
 
 def _from_pandas(name: str, values: Any) -> pl.Series:
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
-        return pl.Series(name, values.to_numpy(), nan_to_null=True)
+    if hasattr(values, "cat"):
+        values = values.astype(object).infer_objects()
+    if values.dtype.kind == "f":
+        return pl.Series(name, values.to_numpy(f"f{values.dtype.itemsize}", na_value=np.nan))
     if values.dtype.kind == "M":
         moments = pl.Series(name, values.to_numpy("datetime64[us]"))
         return moments if values.dt.tz is None else moments.dt.replace_time_zone("UTC")
-    return pl.Series(name, values.astype(object).map(str).where(values.notna(), "").tolist(), pl.String)
+    if values.dtype.kind in "iu" and not values.hasnans:
+        return pl.Series(name, values.to_numpy(f"{values.dtype.kind}8"))
+    cells = values.astype(object).where(values.notna(), "").tolist()
+    texts = [str(cell) if isinstance(cell, date | time) else id_text(cell, is_part=True) for cell in cells]
+    if None in texts:
+        raise LayoutError(f"has {type(cells[texts.index(None)]).__name__} values in {name}; make them text")
+    return pl.Series(name, texts, pl.String)
 
 
 def _leaves(columns: dict[str, pl.Expr], kinds: Any) -> Iterator[tuple[str, pl.Expr]]:
@@ -129,13 +142,20 @@ def _readable(values: pl.Series, name: str, place: int, layout: Layout) -> pl.Se
     field = next(field for field, places in layout.items() if place in places)
     if values.dtype.is_nested():
         raise LayoutError(f"has lists in {name}, which cannot be read as {field}")
+    if values.dtype.is_decimal() and field != TIME:
+        values = values.cast(pl.String).str.replace(r"\.0*$", "")
     if values.dtype.is_float():
         values = values.fill_nan(None)
-        exact = (values.abs() <= _EXACT_FLOATS.get(values.dtype, 0)).all()  # type: ignore[call-overload]
-        if exact and (values == values.round()).all():  # as pandas keeps integers with gaps
-            values = values.cast(pl.Int64)
-        elif len(layout[field]) == 1 and not (field == TIME and (exact or values.dtype == pl.Float64)):
+        exact = values.abs() <= _EXACT_FLOATS.get(values.dtype, 0)  # type: ignore[call-overload]
+        whole = (exact & (values == values.round())).fill_null(True)  # as pandas keeps integers with gaps
+        if len(layout[field]) == 1 and not (
+            whole.all() or (field == TIME and (exact.all() or values.dtype == pl.Float64))
+        ):
             raise LayoutError(f"has {name} as {values.dtype}, which cannot hold it exactly; save it as text")
+        if field != TIME or len(layout[field]) > 1:
+            values = (
+                values.cast(pl.Int64, strict=False).cast(pl.String).zip_with(whole, values.cast(pl.String))
+            )
     if field == TIME and values.dtype.is_numeric():
         return values
     return values.to_frame().select(tidy([values.name])).to_series()
@@ -148,10 +168,30 @@ def _find_header(fields: Fields, rows: Sequence[list[str]]) -> tuple[int, list[s
     return max(enumerate(rows, 1), key=lambda row: (fields.recognised(row[1]), any(row[1])))
 
 
+def _marking_rounded(ids: pl.Series) -> pl.Series:
+    """Excel keeps 15 digits of a number. If no long id has more, they were numbers, and are spelt as such."""
+    long = ids.filter(ids.str.contains(r"^[1-9]\d{15,39}$").fill_null(False)).unique().to_list()
+    if all(int(float(text)) == int(text) and (len(text) > 16 or text.endswith("0")) for text in long):
+        return ids.replace(long, [f"{float(text):.14E}" for text in long]) if long else ids
+    return ids
+
+
 def _check_quotes(lines: pl.Series, separator: str) -> tuple[pl.Series, pl.Series]:
-    """Blank the lines whose quotes are wrong, for which polars would refuse the whole file."""
+    """Mend or blank the lines with odd quotes, for which polars would refuse the whole file."""
     between = f"\\x{ord(separator):02x}"
     value = f'''( *"([^"]|"")*" *|[^"{between}]*)'''
-    misquoted = ~lines.str.contains(f"^{value}({between}{value})*$")
-    unpadded = lines.set(misquoted, "").str.replace_all(""" *("([^"]|"")*") *""", "${1}")
-    return unpadded, misquoted
+    odd = (~lines.str.contains(f"^{value}({between}{value})*$")).arg_true()
+    mended = pl.Series([_requoted(line, separator) for line in lines.gather(odd)], dtype=pl.String)
+    lines = lines.str.replace_all(""" *("([^"]|"")*") *""", "${1}").scatter(odd, mended)
+    return lines.fill_null(""), lines.is_null()
+
+
+def _requoted(line: str, separator: str) -> str | None:
+    """A quote within a value is text, as in 10" tablet. ="007" is how an id is kept from a spreadsheet."""
+    try:
+        values = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return None
+    return separator.join(
+        '"' + re.sub(r'^="(.*)"$', r"\1", value).replace('"', '""') + '"' for value in values
+    )

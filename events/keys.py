@@ -43,3 +43,22 @@ def find(keys: Ints, key_directory: Ints, key: int) -> int:
         if keys[place] == key:
             return place
     return -1
+
+
+@compiled
+def factorise(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys in the order of their first use, and each key's place among them."""
+    size = 2
+    while size < 2 * len(keys):
+        size *= 2
+    table, count = np.full(size, -1, np.int32), 0
+    distinct, places = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    for row, key in enumerate(keys):
+        slot = key & (size - 1)
+        while table[slot] >= 0 and distinct[table[slot]] != key:
+            slot = (slot + 1) & (size - 1)
+        if table[slot] < 0:
+            table[slot], distinct[count] = count, key
+            count += 1
+        places[row] = table[slot]
+    return distinct[:count], places

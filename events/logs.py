@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,12 +10,15 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from nextcell.events import clock_change, files, formats
+from nextcell.events import files, formats
 from nextcell.events.arrays import Ints
-from nextcell.events.batch import CELL, DEVICE, TIME, DeadLetter, EventBatch
-from nextcell.events.decode import BadRecordError, Decoded, Decoder, encode, parse_json
+from nextcell.events.batch import CELL, DEVICE, TIME, EventBatch
+from nextcell.events.clock_change import RepeatedHours
+from nextcell.events.decode import BadRecordError, Decoder, encode, parse_json
 from nextcell.events.errors import NextcellError
 from nextcell.events.fields import Fields, chosen_names
+from nextcell.events.pieces import Log, Piece
+from nextcell.events.plausibility import checked
 from nextcell.events.settings import FILE_NAME, SECOND, LogSettings, require
 from nextcell.events.tables import BAD_ENCODING, Table
 from nextcell.events.times import TimeReader
@@ -26,10 +28,6 @@ logger = logging.getLogger(__name__)
 FRAME_NAME = "the frame"
 _WRITABLE = {*files.JSON_LINES, ".csv"}
 _SAMPLED_RECORDS = 100  # of a JSON file, to see whether it names devices
-_MUDDLED = (
-    "ambiguous_time",
-    "this local time came twice as clocks went back, and the rows' order does not show which it is",
-)
 
 
 class PandasFrame(Protocol):
@@ -40,25 +38,6 @@ Frame = pl.DataFrame | pl.LazyFrame | PandasFrame
 Source = str | PathLike[str] | Sequence[str | PathLike[str]] | Frame
 
 
-@dataclass(frozen=True)
-class Log:
-    events: EventBatch
-    dead_letters: list[DeadLetter]
-
-
-@dataclass(frozen=True)
-class Piece:
-    decoded: Decoded
-    lines: Ints  # of each row
-    record: Callable[[int], bytes]  # the text of a row
-
-    def dead_letters(self, name: str) -> list[DeadLetter]:
-        return [
-            DeadLetter(*fault, {"file": name, "line": int(self.lines[row])}, self.record(row))
-            for row, fault in self.decoded.faults.items()
-        ]
-
-
 class LogReader:
     """Yields parts of bounded size. What it finds out about the log goes to the logger, for the user."""
 
@@ -66,17 +45,15 @@ class LogReader:
         self._source, self._settings, self._fields = source, settings, Fields.of(settings)
         self.chosen: list[dict[str, str]] = []  # each choice of columns, as options
         self.met_local_times = False
+        self._names: list[str] = []
 
     def __iter__(self) -> Iterator[Log]:
-        causes, first, events, names = Counter[str](), None, 0, []
-        for name, pieces in self._inputs():
-            names.append(name)
-            with files.explaining_failures(name):
-                for log in _placed_in_time(name, _checked(name, pieces)):
-                    causes.update(letter.cause for letter in log.dead_letters)
-                    first, events = first or next(iter(log.dead_letters), None), events + len(log.events)
-                    yield log
-        require(events > 0, f"there are no events in {', '.join(names)[:300]}")
+        causes, first, events = Counter[str](), None, 0
+        for log in self._pieces():
+            causes.update(letter.cause for letter in log.dead_letters)
+            first, events = first or next(iter(log.dead_letters), None), events + len(log.events)
+            yield log
+        require(events > 0, f"there are no events in {', '.join(self._names)[:300]}")
         if first:
             listed = ", ".join(f"{count:,} {cause}" for cause, count in causes.items())
             where = f"{first.source['file']} line {first.source['line']}"
@@ -87,6 +64,15 @@ class LogReader:
                 where,
                 first.detail,
             )
+
+    def _pieces(self) -> Iterator[Log]:
+        repeated = RepeatedHours()
+        for name, pieces in self._inputs():
+            self._names.append(name)
+            with files.explaining_failures(name):
+                for piece in checked(name, pieces, bool(self._settings.time_format)):
+                    yield Log(repeated.hold_back(name, piece), piece.dead_letters(name))
+        yield from repeated.release()
 
     def _inputs(self) -> Iterator[tuple[str, Iterator[Piece]]]:
         source: Any = self._source
@@ -118,7 +104,9 @@ class LogReader:
             yield piece
 
     def _name_devices(self, records: list[bytes]) -> bool:
-        return len(Decoder(self._settings).decode(records, np.arange(len(records))).events) > 0
+        probe = Decoder(self._settings)
+        probe.decode(records, np.arange(len(records)))
+        return bool(probe.chosen)
 
     def _of_tables(self, tables: Iterator[Table], name: str, device: str) -> Iterator[Piece]:
         reader = TimeReader(self._settings.timezone, self._settings.time_format, infers_order=True)
@@ -130,6 +118,11 @@ class LogReader:
     def _note(self, name: str, chosen: dict[str, str], reader: TimeReader) -> None:
         if chosen and chosen not in self.chosen:
             self.chosen.append(chosen)
+            cells = chosen["cell"], self.chosen[0]["cell"]
+            require(
+                cells[0].count(",") == cells[1].count(","),
+                f"{name} has its cell in {cells[0]} and {self._names[0]} in {cells[1]}; pass --cell",
+            )
             device = "the file's name" if chosen["ue"] == FILE_NAME else chosen["ue"]
             logger.info(
                 "Reading %s: the device is %s, the cell %s, the time %s.",
@@ -148,7 +141,10 @@ def is_frame(source: object) -> bool:
 
 
 def tables_of_frame(frame: Any, fields: Fields) -> Iterator[Table]:
-    yield from formats.from_frame(formats.as_polars(frame), fields, may_lack_device=False)
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        yield from formats.from_frame(frame.lazy(), fields, may_lack_device=False)
+    else:
+        yield from formats.from_pandas(frame, fields)
 
 
 def filled_lines(text: bytes, first_line: int) -> tuple[Ints, list[bytes]]:
@@ -176,50 +172,3 @@ def _parse_line(line: bytes) -> Any:
     if b"\xef\xbf\xbd" in line:  # U+FFFD, which stands for bytes that could not be decoded
         raise BadRecordError(*BAD_ENCODING)
     return parse_json(line)
-
-
-def _checked(name: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """When most rows are bad, the file is being misread, and the rest cannot be trusted either."""
-    rows = bad = 0
-    for piece in pieces:
-        faults = piece.decoded.faults
-        rows, bad = rows + len(piece.lines), bad + len(faults)
-        causes = Counter(cause for cause, _ in faults.values())
-        if bad > rows / 2 or (causes["ambiguous_time"] > len(piece.lines) / 100):
-            cause = causes.most_common(1)[0][0] if bad > rows / 2 else "ambiguous_time"
-            row, detail = next((row, fault[1]) for row, fault in faults.items() if fault[0] == cause)
-            raise NextcellError(
-                f"{name} line {piece.lines[row]}: {detail} ({bad:,} of {rows:,} rows are bad)"
-            )
-        yield piece
-
-
-def _placed_in_time(name: str, pieces: Iterator[Piece]) -> Iterator[Log]:
-    """Events of an hour that came twice wait until the end, when all their neighbours are known."""
-    waiting, shifts, records, steps = [], [], list[bytes](), np.zeros(2, np.int64)
-    for piece in pieces:
-        events, second_pass = piece.decoded.events, piece.decoded.second_pass
-        if (twice := second_pass > 0).any():
-            waiting.append(events[twice])
-            shifts.append(second_pass[twice])
-            records += map(piece.record, np.searchsorted(piece.lines, events.offset[twice]).tolist())
-            events = events[~twice]
-            steps += clock_change.count_steps(events)
-        yield Log(events, piece.dead_letters(name))
-    if not waiting:
-        return
-    events = EventBatch.concatenate(waiting)
-    passes = clock_change.passes(events, *steps)
-    if untold := int((passes == clock_change.UNTOLD).sum()):
-        logger.warning(
-            "%s has %d rows in an hour that came twice, with nothing to show which; took the first.",
-            name,
-            untold,
-        )
-    events = replace(events, time=events.time + np.concatenate(shifts) * (passes == clock_change.SECOND_PASS))
-    muddled = passes == clock_change.MUDDLED
-    letters = [
-        DeadLetter(*_MUDDLED, {"file": name, "line": int(events.offset[row])}, records[row])
-        for row in np.flatnonzero(muddled).tolist()
-    ]
-    yield Log(events[~muddled], letters)

@@ -71,7 +71,9 @@ class LogSettings:
     )
     cell: str | None = setting(None, "The cell's columns, such as lac,ci. By default, usual names are found.")
     time: str | None = setting(None, "The time's column, or a date's and a time of day's.")
-    time_format: str | None = setting(None, "How times are written, such as %d/%m/%Y %H:%M:%S.")
+    time_format: str | None = setting(
+        None, "How times are written, such as %d/%m/%Y %H:%M:%S; or excel, or unix."
+    )
     encoding: str = setting("utf-8", "Text encoding of the log files.")
     timezone: str = setting(
         "UTC", "Zone of times that name none. A model trained here also takes its hour of day from it."
@@ -84,8 +86,12 @@ class LogSettings:
                 f'{option} "{names}" has an empty name',
             )
         require(
-            self.time_format is None or "%" in self.time_format,
+            self.time_format in (None, "excel", "unix") or "%" in str(self.time_format),
             "--time-format needs codes such as %Y-%m-%d %H:%M",
+        )
+        require(
+            "%Z" not in str(self.time_format),
+            "--time-format cannot read a zone's name; use %z, or --timezone",
         )
         try:
             b"    ".decode(self.encoding, "replace")

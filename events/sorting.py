@@ -14,7 +14,8 @@ from nextcell.events import times
 from nextcell.events.arrays import Records, Texts
 from nextcell.events.batch import DeadLetter, EventBatch
 from nextcell.events.keys import keys_of
-from nextcell.events.logs import Log, LogReader, Source
+from nextcell.events.logs import LogReader, Source
+from nextcell.events.pieces import Log
 from nextcell.events.settings import FOREVER, LogSettings, require
 
 logger = logging.getLogger(__name__)

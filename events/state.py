@@ -1,6 +1,6 @@
 """Everything the engine remembers about one partition of its input, and its form as keyed records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -43,7 +43,7 @@ class PartitionRecord:
 
 @dataclass
 class State:
-    """A partition's state, or a change to it. In a change, an empty device record is a removal."""
+    """A partition's state, or a change to it. In a change, an empty record or name is a removal."""
 
     devices: dict[str, bytes] = field(default_factory=dict)
     cell_names: dict[int, str] = field(default_factory=dict)
@@ -54,13 +54,21 @@ class State:
         self.cell_names.update(change.cell_names)
         self.partition = change.partition
 
+    def drop(self, devices: Iterable[str], cells: Iterable[int]) -> None:
+        for device in devices:
+            del self.devices[device]
+        for cell in cells:
+            del self.cell_names[cell]
+
     def records(self) -> Iterator[tuple[bytes, bytes | None]]:
-        """Names come first, so that no prefix of these holds a window with a nameless cell."""
+        """Names come first and go last, so that no prefix of these holds a window with a nameless cell."""
         for cell, name in self.cell_names.items():
-            yield _CELL_PREFIX + cell.to_bytes(8, "little", signed=True), _VERSION_BYTE + name.encode()
+            if name:
+                yield _name_key(cell), _VERSION_BYTE + name.encode()
         yield _PARTITION_KEY, self.partition.pack()
         for device, record in self.devices.items():
             yield device.encode(), record or None
+        yield from ((_name_key(cell), None) for cell, name in self.cell_names.items() if not name)
 
     def restore(self, key: bytes, value: bytes | None) -> bool:
         """Apply one stored record. False if it is older than what we hold, which is then kept."""
@@ -83,7 +91,12 @@ class State:
             if (record.epoch, record.offset) < (self.partition.epoch, self.partition.offset):
                 return False
             self.partition = record
-        elif value is not None:
+        elif key.startswith(_CELL_PREFIX):
             cell = int.from_bytes(key.removeprefix(_CELL_PREFIX), "little", signed=True)
-            self.cell_names[cell] = value[1:].decode()
+            self.cell_names.pop(cell, None)
+            self.cell_names |= {cell: value[1:].decode()} if value else {}
         return True
+
+
+def _name_key(cell: int) -> bytes:
+    return _CELL_PREFIX + cell.to_bytes(8, "little", signed=True)

@@ -10,14 +10,13 @@ import polars as pl
 from nextcell.events import times
 from nextcell.events.arrays import Ints, Texts
 from nextcell.events.batch import CELL, DEVICE, MAX_ID_LENGTH, TIME, EventBatch
-from nextcell.events.decode import Decoded, Fault, long_id, missing_field
+from nextcell.events.decode import ROUNDED_ID, Decoded, Fault, long_id, missing_field, rounded_id
 from nextcell.events.fields import Layout
 from nextcell.events.keys import keys_of
 from nextcell.events.times import TimeReader
 
 LINE, MISQUOTED, BEYOND_HEADER = "line", "misquoted", "beyond the header"
 BAD_ENCODING = "bad_encoding", "the text is not in the expected encoding; pass --encoding"
-_ROUNDED_BY_SPREADSHEET = r"^\d([.,]\d+)?[Ee]\+\d+$"
 
 
 def column(place: int) -> str:
@@ -54,11 +53,10 @@ class Table:
             part, name = pl.col(column(place)), self.names[place].strip()
             checks.append((part.is_null(), missing_field(name)))
             if field != TIME:
-                rounded = "bad_id", f"{name} was rounded by a spreadsheet; export it as text"
                 checks += [
                     (self._id(field).str.len_chars() > MAX_ID_LENGTH, long_id(name)),
                     (part.str.contains("\ufffd", literal=True), BAD_ENCODING),
-                    (part.str.contains(_ROUNDED_BY_SPREADSHEET), rounded),
+                    (part.str.contains(ROUNDED_ID), rounded_id(name)),
                 ]
         failed = self.rows.select(
             pl.arg_where(check).implode().alias(str(n)) for n, (check, _) in enumerate(checks)

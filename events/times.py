@@ -19,6 +19,7 @@ CLOCK_SKEW = 600 * SECOND
 _LATEST = 9e18  # keeps the cast to int64 exact in sign
 _COULD_BE_THOUSANDS = r"^\d{1,3},\d{3}$"
 _ROUNDED_BY_SPREADSHEET = r"^\d(\.\d{1,6})?E\+\d+$"
+_DAYS_BEFORE_1970 = 25_569  # by a spreadsheet's count
 _LOCAL, _ZONED = "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z"
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?$"
 
@@ -33,7 +34,8 @@ class TimeReader:
     """With `infers_order`, the first dates that could be day-first or month-first must show which."""
 
     def __init__(self, timezone: str, time_format: str | None = None, infers_order: bool = False) -> None:
-        self._timezone, self.format, self._infers_order = timezone, time_format, infers_order
+        self._timezone, self._infers_order = timezone, infers_order
+        self.format = None if time_format == "unix" else time_format
         self._day_first: bool | None = None
         self.met_local_times = False
         if time_format:
@@ -42,6 +44,15 @@ class TimeReader:
     def read(self, columns: Sequence[pl.Series]) -> Times:
         """One column, or a date and a time of day."""
         found = Times(np.full(len(columns[0]), UNREADABLE), np.zeros(len(columns[0]), np.int64))
+        if self.format == "excel":
+            days = _as_numbers(columns[0].cast(pl.String))
+            moments = (
+                ((days - _DAYS_BEFORE_1970) * 86_400_000).round().cast(pl.Int64, strict=False).clip(-1, 2**45)
+            )
+            self._place(
+                moments.cast(pl.Datetime("ms")).dt.to_string(_LOCAL), _LOCAL, np.arange(len(days)), found
+            )
+            return found
         if self.format:
             self._read_formatted([column.cast(pl.String) for column in columns], self.format, found)
             return found
@@ -81,9 +92,15 @@ class TimeReader:
         for between in [" "] if len(columns) == 1 else [" ", "", "-", "T", "_"]:
             if (unread := found.first == UNREADABLE).any():
                 texts = self._joined([column.filter(unread) for column in columns], between, digits)
+                # In Python `%f` is a decimal fraction. polars spells that `%.f`, and wants a point.
+                if fraction := re.search(r"%S([^%]?)%f", layout):
+                    mark = pl.escape_regex(fraction[1])
+                    texts = texts.str.replace(
+                        rf"(\d\d\D\d\d\D\d\d){mark}(\d+)(\D*|[+ -].*)$" if mark else r"^(\d{14})(\d+)()",
+                        "${1}.${2}${3}",
+                    )
                 try:
-                    # Python's `.%f` is a decimal fraction, which polars spells `%.f`.
-                    self._place(texts, layout.replace(".%f", "%.f"), np.flatnonzero(unread), found)
+                    self._place(texts, re.sub(r"%S[^%]?%f", "%S%.f", layout), np.flatnonzero(unread), found)
                 except pl.exceptions.PolarsError as error:
                     raise NextcellError(f'--time-format "{layout}": {str(error).splitlines()[0]}') from error
 

@@ -9,7 +9,7 @@ import numpy as np
 from aiokafka import TopicPartition
 
 from nextcell.events.batch import MAX_ID_LENGTH, DeadLetter, EventBatch
-from nextcell.events.control import Forgotten
+from nextcell.events.control import NEVER, Forgotten
 from nextcell.events.decode import Decoder
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import open_reader
@@ -51,8 +51,10 @@ def receive(records: Sequence[Any], decoder: Decoder, forgotten: Forgotten) -> R
         requested = forgotten.when(events.device_id.tolist())
         erased = {
             row
-            for row in np.flatnonzero(requested >= 0).tolist()
-            if received_at(records[row]) <= requested[row]
+            for row in np.flatnonzero(requested != NEVER).tolist()
+            if forgotten.was_sent_before(
+                events.device_id[row], records[row], received_at(records[row]), requested[row]
+            )
         }
         if erased:
             kept = [row for row in range(len(events)) if row not in erased]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, count, repeat
 from typing import Self
 
 import numpy as np
 
 from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled, inlined
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import WINDOW, Devices, unpack
+from nextcell.events.device_record import NONE, WINDOW, Devices, unpack
 from nextcell.events.keys import keys_of, mix
 from nextcell.events.settings import FOREVER, SECOND
 
@@ -83,11 +83,9 @@ def advance(
     events: EventBatch, records: Mapping[str, bytes], epoch: int, retention: int, watermark: int = FOREVER
 ) -> Advance:
     """`watermark` is the time that the other traffic has reached."""
-    slots: dict[str, int] = {}
-    slot = np.array([slots.setdefault(device, len(slots)) for device in events.device_id.tolist()], np.int64)
-    device_ids = list(slots)
-    stored = records.get
-    devices = unpack([stored(device, b"") for device in device_ids], np.bincount(slot))
+    device_ids = list(dict.fromkeys(ids := events.device_id.tolist()))
+    slot = np.fromiter(map(dict(zip(device_ids, count())).__getitem__, ids), np.int64, len(ids))
+    devices = unpack(list(map(records.get, device_ids, repeat(b""))), np.bincount(slot))
     new_devices = list(compress(device_ids, (devices.end == devices.start).tolist()))
     device = keys_of(device_ids)[slot]
     fate, event_id, start, end, previous_id = _append(
@@ -125,12 +123,21 @@ def _append(
         if known and device["epoch"] == epoch and offset[e] <= device["offset"]:
             fate[e] = APPLIED
             continue
+        is_stray = False
+        if known and device["epoch"] != epoch:
+            # The input has started over. If this event is in the window, so are those that will follow it.
+            before = _length_before(cells[start[d] : end[d]], times[start[d] : end[d]], cell[e], time[e])
+            is_stray = before < 0
+            if 0 <= before < end[d] - start[d]:
+                end[d], known, device["last_seen"] = start[d] + before, before > 0, time[e]
+                device["decision"] = device["prefetch"] = NONE
+                device["rank"] = (times[start[d] : end[d]] == times[end[d] - 1]).sum() - 1 if known else 0
         newest = times[end[d] - 1] if known else 0
         had_wrong_clock = newest - time[e] > _NEVER_THIS_LATE and newest - _DAY > watermark
         if known and (had_wrong_clock or time[e] - device["last_seen"] > retention):
             known, start[d], device["late_events"], device["last_seen"] = False, end[d], 0, 0
-        device["epoch"] = epoch
-        device["offset"] = offset[e]
+        if not (known and is_stray):
+            device["epoch"], device["offset"] = epoch, offset[e]
         device["last_seen"] = max(device["last_seen"], time[e])
         if known and cell[e] == cells[end[d] - 1]:
             fate[e] = REPEAT
@@ -155,6 +162,18 @@ def _append(
             rows += 1
         event_id[e] = _id_of(device_key[e], cell[e], time[e], rank)  # type: ignore[arg-type]
     return fate, event_id, row_start[:rows], row_end[:rows], previous_id[:rows]
+
+
+@inlined
+def _length_before(cells: Ints, times: Ints, cell: int, time: int) -> int:
+    """Of a window, as it was when this event came. -1 if the event is late, and was never part of it."""
+    for place in range(len(cells)):
+        if times[place] == time and cells[place] == cell:
+            return place
+        if times[place] > time:
+            was_repeat = place > 0 and cells[place - 1] == cell
+            return place if was_repeat or (place == 0 and len(cells) == WINDOW) else -1
+    return len(cells)
 
 
 @inlined

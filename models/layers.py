@@ -18,13 +18,28 @@ class StandardisedLinear(nn.Linear):
         super().__init__(inputs, outputs)
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("deviation", torch.ones(inputs))
+        self._folded: tuple[Tensor, Tensor] | None = None
 
     def measure(self, sample: Tensor) -> None:
         self.mean, self.deviation = sample.mean(0), sample.std(0).nan_to_num().clamp_min(0.2)
 
     def forward(self, values: Tensor) -> Tensor:
+        return functional.linear(values, *(self._folded or self._fold()))
+
+    def freeze(self) -> None:
+        """For serving: the weights will neither change nor move again."""
+        with torch.no_grad():
+            self._folded = self._fold()
+
+    def _fold(self) -> tuple[Tensor, Tensor]:
         weight = self.weight / self.deviation
-        return functional.linear(values, weight, self.bias - weight @ self.mean)
+        return weight, self.bias - weight @ self.mean
+
+
+def freeze(*parts: nn.Module) -> None:
+    for layer in (layer for part in parts for layer in part.modules()):
+        if isinstance(layer, StandardisedLinear):
+            layer.freeze()
 
 
 class Standardiser(nn.Module):

@@ -20,6 +20,7 @@ from nextcell.models import fingerprint
 from nextcell.models.accelerator import Accelerator, Answer
 from nextcell.models.backbones.counts import Counts
 from nextcell.models.examples import TrainingData
+from nextcell.models.layers import freeze
 from nextcell.models.manifest import Manifest, version_name
 from nextcell.models.parts import Arrays, Backbone, Ranking, Selector
 from nextcell.models.precedents import Precedents
@@ -40,6 +41,7 @@ class Network:
         self.backbone, self.selector, self.device = backbone, selector, device
         self.accelerator: Accelerator | None = None
         self._chunk, self._backbone_inputs = backbone.chunk, 0
+        freeze(backbone, selector)
         if device.type == "cuda":
             self.accelerate(try_half)
 
@@ -105,6 +107,9 @@ class Model:
     neighbours: Ints  # the operator's pairs, kept for retraining
     version: int = 0  # given by the registry
 
+    def __post_init__(self) -> None:
+        freeze(self.stays)
+
     def __repr__(self) -> str:
         settings = self.manifest.settings
         return f"<Model {self.name}: {settings['backbone']} and {settings['selector']}>"
@@ -127,8 +132,9 @@ class Model:
     def was_trained_on(self, windows: Windows) -> Flags:
         """Whether each window's newest arrival was a label in this model's training."""
         seconds = windows.arrived_at / SECOND
-        within: Flags = (seconds >= self.manifest.data["from"]) & (seconds <= self.manifest.data["until"])
-        if within.any():
+        within: Flags = seconds <= self.manifest.data["until"]
+        if np.count_nonzero(within):
+            within &= seconds >= self.manifest.data["from"]
             within &= fingerprint.holds(self.fingerprint, windows)
         return within
 

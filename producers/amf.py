@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import orjson
 
+from nextcell.events import times
 from nextcell.events.batch import MAX_ID_LENGTH, EventBatch
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import SECOND, require
@@ -23,6 +24,7 @@ _RADIOS = (
     ("eutraLocation", "ecgi", "ignoreEcgi", "eutraCellId", 7),
 )
 _OLDEST_MINUTES = 32767  # stands for that age or any greater
+_MINUTE = 60 * SECOND
 _KINDS = {dict: "an object", list: "an array", str: "text", int: "a whole number", bool: "true or false"}
 
 
@@ -80,8 +82,8 @@ def read_notification(body: bytes) -> Notification:
             rows.append((supi, *position))
         else:
             skipped["no_location"] += 1
-    times = np.array([row[2] for row in rows], np.int64)
-    events = EventBatch.of([row[0] for row in rows], [row[1] for row in rows], times, np.arange(len(rows)))
+    moments = np.array([row[2] for row in rows], np.int64)
+    events = EventBatch.of([row[0] for row in rows], [row[1] for row in rows], moments, np.arange(len(rows)))
     return Notification(EventBatch.join([events]), skipped)
 
 
@@ -94,10 +96,17 @@ def _position(report: _Object) -> tuple[str, int] | None:
             continue
         age = location.get("ageOfLocationInformation", int) or 0
         require(0 <= age <= _OLDEST_MINUTES, f"{location.path}ageOfLocationInformation must be 0 to 32767")
-        time = report.time("timeStamp") - age * 60 * SECOND
-        if location.get("ueLocationTimestamp", str) is not None:
-            time = min(time, location.time("ueLocationTimestamp"))
-        elif age == _OLDEST_MINUTES:
+        reported = report.time("timeStamp")
+        require(
+            0 < reported <= times.now() + times.CLOCK_SKEW,
+            f"{report.path}timeStamp is in the future, or unset",
+        )
+        exact = location.time("ueLocationTimestamp") if location.get("ueLocationTimestamp", str) else 0
+        if exact > 0:  # some cores send the zero time in place of none; an age may have been rounded up
+            time = min(exact, reported - max(age - 1, 0) * _MINUTE)
+        elif age < _OLDEST_MINUTES:
+            time = reported - age * _MINUTE
+        else:
             continue
         positions.append((_cell_id(location.child(identity), number, digits), time))
     return max(positions, key=lambda position: position[1], default=None)

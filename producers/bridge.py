@@ -111,7 +111,10 @@ class Bridge:
             raise _RefusalError(403, "requests from browsers are not taken")
         if token := self._settings.token:
             # A subscription can name a URI, but no header.
-            offered = headers.get(b"authorization", b"").partition(b" ")[2], path.rpartition("/")[2].encode()
+            offered = (
+                headers.get(b"authorization", b"").partition(b" ")[2],
+                path.encode()[-len(token.encode()) :],
+            )
             if not any(hmac.compare_digest(candidate, token.encode()) for candidate in offered):
                 raise _RefusalError(401, "the token is missing or wrong")
 

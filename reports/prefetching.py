@@ -39,13 +39,16 @@ def judge_prefetching(trail: Trail, engine: Engine, settings: CacheSettings, sin
     def result_of(fetches: Fetches) -> dict[str, Any]:
         return _priced(simulate(visits, fetches, caches), nothing, settings)
 
-    avoidable = nothing.missed_next & (next_time - trail.time >= terms.min_lead)
+    spared = int((counted & nothing.missed_next & (next_time - trail.time >= terms.min_lead)).sum())
     policies = {
         "no_prefetch": _priced(nothing, nothing, settings),
         "all_neighbours": result_of(_neighbours(visits, sites)),
         "top_guess": result_of(Fetches.single(guessed, trail.guess != NO_CELL, skips_warm=True)),
         "nextcell": result_of(own._replace(last=own.first + trail.prefetched)),
-        "oracle": result_of(Fetches.single(visits.next_site, avoidable)),
+        # It fetches just in time, so its sites hold what they would with no prefetching.
+        "oracle": _priced(
+            replace(nothing, misses=nothing.misses - spared, fetches=spared, hits=spared), nothing, settings
+        ),
     }
     moves = trail.time, trail.cell[trail.following], next_time
     wasted = outcomes_of(trail.site, trail.expiry, *moves, terms) != ARRIVED

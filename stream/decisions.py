@@ -30,10 +30,6 @@ class Decisions:
     eta: Floats  # [rows, 3]
     model: str | None
 
-    def __getitem__(self, rows: Flags) -> Self:
-        columns = self.id[rows], self.outcome[rows], self.cell_ids[rows], self.probabilities[rows]
-        return type(self)(self.events[rows], *columns, self.eta[rows], self.model)
-
     def count_outcomes(self) -> dict[str, int]:
         return dict(zip(OUTCOMES, np.bincount(self.outcome, minlength=len(OUTCOMES)).tolist(), strict=True))
 
@@ -42,12 +38,13 @@ class Decisions:
 class Triggers:
     """One row for each prefetch that is sent or settled, in input order."""
 
-    events: EventBatch  # the arrival that does so
+    events: EventBatch
+    rows: Ints  # of the arrival that does so
     id: Ints  # of the arrival that sent the prefetch
     outcome: Ints  # UNSETTLED for a new prefetch
     cell_and_site: Texts  # [2, rows]
     expiry: Ints
-    lead: Ints  # of a new prefetch, like the score: the time until its content is needed
+    needed_by: Ints  # of a new prefetch, like the score
     score: Floats
 
     def count_outcomes(self) -> dict[str, int]:

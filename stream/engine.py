@@ -7,21 +7,25 @@ from dataclasses import replace
 import numpy as np
 
 from nextcell.events import windows as fates
-from nextcell.events.arrays import Flags, Floats, Ints, Texts
+from nextcell.events.arrays import Floats
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import NONE, SENT, pack
-from nextcell.events.keys import NO_CELL
+from nextcell.events.device_record import SENT, pack
 from nextcell.events.settings import RetentionSettings
 from nextcell.events.sites import EACH_CELL_A_SITE, Sites
 from nextcell.events.state import State
 from nextcell.events.windows import Advance, Windows, advance
 from nextcell.models.live_threshold import CLOSED
 from nextcell.models.model import Model
-from nextcell.models.prediction import SHOWN, Prediction
-from nextcell.stream import decisions as outcomes
-from nextcell.stream.decisions import Answers, Decisions, Labels, Step, Triggers
+from nextcell.models.prediction import Prediction
+from nextcell.stream.assembly import Names, decisions_of, labels_of, triggers_of
+from nextcell.stream.decisions import Answers, Step
 from nextcell.stream.expiry import advance_watermark
-from nextcell.stream.judging import UNSETTLED, Arrivals, Judged, Prefetched, judge_guesses, judge_offers
+from nextcell.stream.judging import (
+    Arrivals,
+    arrivals_of,
+    judge_guesses,
+    judge_offers,
+)
 from nextcell.stream.offers import Offers, Terms
 from nextcell.stream.policy import Policy
 from nextcell.stream.settings import EngineSettings
@@ -85,7 +89,14 @@ class Engine:
         for (events, state), record, move in zip(partitions, records, moves, strict=True):
             rows, done = slice(done, done + len(move.windows)), done + len(move.windows)
             steps.append(
-                self._conclude(events, replace(state, partition=record), move, prediction[rows], policy, now)
+                self._conclude(
+                    events,
+                    State(state.devices, state.cell_names, record),
+                    move,
+                    prediction[rows],
+                    policy,
+                    now,
+                )
             )
         return steps
 
@@ -111,18 +122,16 @@ class Engine:
         offered = offers.site, offers.cell, offers.score, offers.expiry
         prefetched = judge_offers(header, arrivals, judged.earlier_model, offered, for_waste, self.terms, now)
 
-        known = state.cell_names
-        learned = {key: name for key, name in events.cell_names().items() if key not in known}
-        names = _Names(known, learned, policy.model.cell_names if policy else {}, self.sites.names)
-        # The model or the sites may have changed by the time a prefetch is settled.
-        for key in {*offers.site[prefetched.sent].tolist(), *offers.cell[prefetched.sent].tolist()}:
-            if key not in known:
-                learned[key] = names.of(key) or ""
-        arrived = move.fate == fates.ARRIVAL
+        learned = events.cell_names(but_for=state.cell_names)
+        names = Names(state.cell_names, learned, policy.model.cell_names if policy else {}, self.sites.names)
         return Step(
-            decisions=_decisions(events, move, prediction, judged.accepted, names, policy),
-            triggers=_triggers(events, move, prediction, offers, prefetched, names, self.terms),
-            labels=_labels(windows, arrivals, judged),
+            decisions=decisions_of(
+                events, move, prediction, judged.accepted, names, policy.model.name if policy else None
+            ),
+            triggers=triggers_of(
+                events, move, prediction.eta, offers, prefetched, names, self.terms.min_lead
+            ),
+            labels=labels_of(windows, arrivals, judged),
             answers=Answers(
                 windows, prediction, offers, judged.accepted, prefetched.sent, arrivals.trained_on
             ),
@@ -137,99 +146,15 @@ class Engine:
             abandoned=int(np.count_nonzero(~arrivals.has_past & (judged.earlier == SENT))),
             stale_prefetches=prefetched.stale,
             unknown_cells=policy.model.count_unknown(arrivals.cell) if policy else 0,
-            unlisted=events.cell_id[arrived][self.sites.lacks(arrivals.cell)],
+            unlisted=events.cell_id[move.fate == fates.ARRIVAL][self.sites.lacks(arrivals.cell)]
+            if self.sites
+            else events.cell_id[:0],
             threshold=policy.error.level(for_error[0]) if policy else CLOSED,
             prefetch_threshold=policy.waste.level(for_waste[0]) if policy else CLOSED,
         )
 
 
-class _Names:
-    """A key comes from the state, the batch, the model or the sites, so one of them knows its id."""
-
-    def __init__(self, *sources: dict[int, str]) -> None:
-        self._sources = sources
-
-    def of(self, key: int) -> str | None:
-        return next((source[key] for source in self._sources if key in source), None)
-
-    def __call__(self, keys: Ints) -> Texts:
-        distinct, place = np.unique(keys, return_inverse=True)
-        stored = self._sources[0].get
-        return np.array([stored(k) or self.of(k) for k in distinct.tolist()], object)[
-            place.reshape(keys.shape)
-        ]
-
-
 def _arrivals(move: Advance, policy: Policy | None) -> Arrivals:
     windows = move.windows
-    return Arrivals(
-        move.slot,
-        windows.current_cell,
-        windows.arrived_at,
-        windows.times[np.maximum(windows.end - 2, 0)],
-        windows.end - windows.start > 1,
-        policy.model.was_trained_on(windows) if policy else np.zeros(len(windows), bool),
-    )
-
-
-def _labels(windows: Windows, arrivals: Arrivals, judged: Judged) -> Labels:
-    labelled = arrivals.has_past & (judged.earlier != NONE)
-    start, end = windows.start[labelled], windows.end[labelled]
-    return Labels(
-        decided_at=arrivals.previous_time[labelled],
-        confidence=judged.earlier_confidence[labelled],
-        accepted=judged.earlier[labelled] == SENT,
-        right=judged.right[labelled],
-        ping_pong=(end - start > 2) & (windows.cells[end - 3] == arrivals.cell[labelled]),
-        trained_on=arrivals.trained_on[labelled],
-    )
-
-
-def _decisions(
-    events: EventBatch,
-    move: Advance,
-    prediction: Prediction,
-    accepted: Flags,
-    names: _Names,
-    policy: Policy | None,
-) -> Decisions:
-    answered = (move.fate == fates.ARRIVAL) | (move.fate == fates.LATE)
-    arrived = move.fate[answered] == fates.ARRIVAL
-    outcome = np.full(len(arrived), outcomes.LATE, np.uint8)
-    without_guess = outcomes.NO_CANDIDATES if policy else outcomes.NO_MODEL
-    withheld = np.where(prediction.guess == NO_CELL, without_guess, outcomes.LOW_CONFIDENCE)
-    outcome[arrived] = np.where(accepted, outcomes.ACCEPTED, withheld)
-    cell_ids = np.full((len(arrived), SHOWN), None, object)
-    probabilities, eta = np.zeros(cell_ids.shape), np.zeros((len(arrived), prediction.eta.shape[1]))
-    cell_ids[arrived], eta[arrived] = names(prediction.cells[:, :SHOWN]), prediction.eta
-    probabilities[arrived] = prediction.probabilities[:, :SHOWN]
-    model = policy.model.name if policy else None
-    return Decisions(events[answered], move.event_id[answered], outcome, cell_ids, probabilities, eta, model)
-
-
-def _triggers(
-    events: EventBatch,
-    move: Advance,
-    prediction: Prediction,
-    offers: Offers,
-    prefetched: Prefetched,
-    names: _Names,
-    terms: Terms,
-) -> Triggers:
-    """An arrival settles its device's earlier prefetch before it sends a new one."""
-    row, is_new = np.nonzero(np.stack([prefetched.outcome != UNSETTLED, prefetched.sent], 1))
-    event = np.flatnonzero(move.fate == fates.ARRIVAL)[row]
-
-    def either(earlier: Ints, new: Ints) -> Ints:
-        return np.where(is_new, new[row], earlier[row])
-
-    places = either(prefetched.earlier_cell, offers.cell), either(prefetched.earlier_site, offers.site)
-    return Triggers(
-        events=events[event],
-        id=np.where(is_new, move.event_id[event], move.previous_id[row]),
-        outcome=np.where(is_new, UNSETTLED, prefetched.outcome[row]),
-        cell_and_site=names(np.stack(places)),
-        lead=np.maximum(np.rint(prediction.eta[row, 0] * 1e6).astype(np.int64), terms.min_lead),
-        expiry=either(prefetched.earlier_expiry, offers.expiry),
-        score=offers.score[row],
-    )
+    trained_on = policy.model.was_trained_on(windows) if policy else np.zeros(len(windows), bool)
+    return arrivals_of(move.slot, (windows.cells, windows.times, windows.start, windows.end), trained_on)

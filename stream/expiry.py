@@ -9,36 +9,48 @@ from itertools import compress
 
 import numpy as np
 
+from nextcell.events.arrays import Ints, compiled
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import SENT, read_headers
+from nextcell.events.device_record import SENT, read_headers, unpack
 from nextcell.events.state import PartitionRecord, State
 
 # The watermark moves to the earliest time in each run of this many events, so a few wrong clocks
 # cannot expire anyone.
 _RUN = 64
+_NAMES_NOT_WORTH_A_SEARCH = 50_000
+_WINDOWS_AT_ONCE = 10_000
 _SWEEPS_PER_RETENTION = 30
 
 
 @dataclass(frozen=True)
 class Sweep:
     idle: list[str]
+    unused_cells: list[int]  # whose names no window needs
+    is_complete: bool  # no idle device had to stay
     abandoned: int  # their open predictions
     waiting: int  # the open predictions of all other devices
 
 
 def advance_watermark(record: PartitionRecord, events: EventBatch) -> PartitionRecord:
-    times = events.time[events.offset > record.offset]
-    if len(times) == 0:
+    if len(events) == 0 or events.offset[-1] <= record.offset:
         return record
-    times = np.concatenate([np.full(record.run_length, record.run_earliest), times])
-    runs, rest = divmod(len(times), _RUN)
-    return replace(
-        record,
-        offset=int(events.offset[-1]),
-        watermark=int(times[: runs * _RUN].reshape(runs, _RUN).min(1).max(initial=record.watermark)),
-        run_length=rest,
-        run_earliest=int(times[-rest:].min()) if rest else 0,
+    watermark, length, earliest = _run_on(
+        events.time, events.offset, (record.offset, record.watermark, record.run_length, record.run_earliest)
     )
+    return replace(
+        record, offset=int(events.offset[-1]), watermark=watermark, run_length=length, run_earliest=earliest
+    )
+
+
+@compiled
+def _run_on(times: Ints, offsets: Ints, before: tuple[int, int, int, int]) -> tuple[int, int, int]:
+    applied, watermark, length, earliest = before
+    for row, time in enumerate(times):
+        if offsets[row] > applied:
+            earliest, length = min(earliest, time) if length else time, length + 1
+            if length == _RUN:
+                watermark, length, earliest = max(watermark, earliest), 0, 0
+    return watermark, length, earliest
 
 
 def sweep_is_due(record: PartitionRecord, swept_at: int, retention: int) -> bool:
@@ -49,7 +61,27 @@ def sweep(state: State, retention: int) -> Sweep:
     """A device whose last event could still be read again stays, or that event would be applied twice."""
     header, partition = read_headers(list(state.devices.values())), state.partition
     settled = (header["epoch"] < partition.epoch) | (header["offset"] < partition.committed)
-    idle = settled & (partition.watermark - header["last_seen"] > retention)
+    overdue = partition.watermark - header["last_seen"] > retention
+    idle = settled & overdue
     predicted = header["decision"] == SENT
     idle_devices = list(compress(state.devices, idle.tolist()))
-    return Sweep(idle_devices, int((predicted & idle).sum()), int((predicted & ~idle).sum()))
+    return Sweep(
+        idle_devices,
+        _unused_cells(state),
+        bool((idle == overdue).all()),
+        int((predicted & idle).sum()),
+        int((predicted & ~idle).sum()),
+    )
+
+
+def _unused_cells(state: State) -> list[int]:
+    """Searched for only when the names are many, and outnumber the devices."""
+    if len(state.cell_names) <= max(_NAMES_NOT_WORTH_A_SEARCH, len(state.devices)):
+        return []
+    unused, records = set(state.cell_names), list(state.devices.values())
+    for start in range(0, len(records), _WINDOWS_AT_ONCE):
+        some = records[start : start + _WINDOWS_AT_ONCE]
+        devices = unpack(some, np.zeros(len(some), np.int64))
+        used = devices.cells, devices.header["prefetch_site"], devices.header["prefetch_cell"]
+        unused.difference_update(np.unique(np.concatenate(used)).tolist())
+    return list(unused)

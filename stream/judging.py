@@ -43,6 +43,14 @@ class Prefetched(NamedTuple):
 
 
 @compiled
+def arrivals_of(slot: Ints, windows: tuple[Ints, Ints, Ints, Ints], trained_on: Flags) -> Arrivals:
+    cells, times, start, end = windows
+    return Arrivals(
+        slot, cells[end - 1], times[end - 1], times[np.maximum(end - 2, 0)], end - start > 1, trained_on
+    )
+
+
+@compiled
 def judge_guesses(
     header: Records,
     arrivals: Arrivals,

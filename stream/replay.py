@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nextcell.events.batch import DeadLetter, EventBatch
-from nextcell.events.logs import Log
+from nextcell.events.pieces import Log
 from nextcell.events.settings import SECOND
 from nextcell.models.recipe import Recipe
 from nextcell.models.retraining import RecentEvents, challenge

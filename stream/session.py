@@ -22,7 +22,9 @@ class Session:
         """Events count in the order given, whatever their offsets."""
         for part in events.split(self.engine.settings.batch_size):
             offsets = np.arange(1, len(part) + 1) + self.state.partition.offset
-            step = self.engine.step(replace(part, offset=offsets), self.state, now)
+            step = self.engine.step(
+                EventBatch(part.device_id, part.cell_id, part.cell, part.time, offsets), self.state, now
+            )
             self.state.merge(step.change)
             self._drop_idle_devices()
             self._strangers.see(step, self.engine.model)
@@ -32,6 +34,6 @@ class Session:
         record, retention = self.state.partition, self.engine.terms.retention
         if sweep_is_due(record, self._swept_at, retention):
             self.state.partition = replace(record, committed=record.offset + 1)  # nothing is read twice
-            for device in sweep(self.state, retention).idle:
-                del self.state.devices[device]
+            found = sweep(self.state, retention)
+            self.state.drop(found.idle, found.unused_cells)
             self._swept_at = record.watermark

@@ -24,7 +24,7 @@ class FileWriter(Listener):
 
     def stepped(self, step: Step) -> None:
         for kind, written in messages.of(step).items():
-            _write(self._files[kind], written.values)
+            self._files[kind].write(written.lines)
 
 
 class StreamWriter(Listener):
@@ -39,7 +39,7 @@ class StreamWriter(Listener):
     def stepped(self, step: Step) -> None:
         kinds = messages.of(step).values()
         values = [value for kind in kinds for value in kind.values]
-        order = np.argsort(np.concatenate([kind.causes.offset for kind in kinds]), kind="stable")
+        order = np.argsort(np.concatenate([kind.offsets for kind in kinds]), kind="stable")
         self._send([values[place] for place in order.tolist()])
 
     def _send(self, lines: list[bytes]) -> None:

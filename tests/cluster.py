@@ -18,6 +18,7 @@ from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.topics import ensure_input_topic
 from nextcell.producers.publisher import publish
 from nextcell.producers.settings import PaceSettings
+from tests.forking import Forked
 
 NEXTCELL = str(Path(sys.executable).with_name("nextcell"))
 # A new broker makes its topic of offsets when it is first asked.
@@ -37,10 +38,12 @@ def wait_for(condition, timeout=90, explain=lambda: ""):
 
 
 class Process:
-    def __init__(self, command, log):
-        self._log = log
+    def __init__(self, command, log, forked):
+        self._log, command = log, [str(part) for part in command]
         with log.open("w") as output:
-            self.process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=output)
+            self.process = (
+                Forked(command, log) if forked else subprocess.Popen(command, stdout=output, stderr=output)
+            )
 
     @property
     def log(self):
@@ -91,10 +94,10 @@ class Process:
 
 
 class Cluster:
-    def __init__(self, brokers, folder, partitions=4):
+    def __init__(self, brokers, folder, partitions=4, forking=False):
         self.kafka = KafkaSettings(brokers, f"test-{uuid.uuid4().hex[:8]}", partitions=partitions)
         self.options = ["--brokers", brokers, "--prefix", self.kafka.prefix]
-        self._folder, self._processes = Path(folder), []
+        self._folder, self._processes, self._forking = Path(folder), [], forking
 
     def __enter__(self):
         return self
@@ -107,7 +110,7 @@ class Cluster:
 
     def start(self, *command):
         log = self._folder / f"{self.kafka.prefix}-{len(self._processes)}.log"
-        self._processes.append(Process(command, log))
+        self._processes.append(Process(command, log, self._forking))
         return self._processes[-1]
 
     def nextcell(self, *arguments, program=(NEXTCELL,)):
@@ -120,14 +123,16 @@ class Cluster:
     def publish(self, events, speed=None):
         publish([events], self.kafka, PaceSettings(speed), lambda sent: None)
 
-    def produce(self, records, topic=None, partition=None, **options):
+    def produce(self, records, topic=None, partition=None, clock_ahead_s=0, **options):
         """(key, value) pairs, through an ordinary producer."""
 
         async def send():
             await ensure_input_topic(self.kafka)
             async with AIOKafkaProducer(bootstrap_servers=self.kafka.brokers, **options) as producer:
-                target = topic or self.kafka.handovers
-                await asyncio.gather(*[await producer.send(target, v, k, partition) for k, v in records])
+                target, stamp = topic or self.kafka.handovers, int((time.time() + clock_ahead_s) * 1000)
+                await asyncio.gather(
+                    *[await producer.send(target, v, k, partition, stamp) for k, v in records]
+                )
 
         asyncio.run(send())
 

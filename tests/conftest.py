@@ -74,5 +74,5 @@ def brokers():
 
 @pytest.fixture
 def cluster(brokers, tmp_path):
-    with Cluster(brokers, tmp_path) as cluster:
+    with Cluster(brokers, tmp_path, forking=True) as cluster:
         yield cluster

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from nextcell.events.batch import EventBatch
-from nextcell.events.logs import Log
+from nextcell.events.pieces import Log
 from nextcell.events.settings import SECOND
 from nextcell.events.sorting import SortedLog
 from nextcell.events.state import State

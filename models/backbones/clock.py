@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from nextcell.events.arrays import Floats, Ints
+from nextcell.events.arrays import Floats, Ints, compiled
 from nextcell.events.settings import SECOND
 
 _QUARTER_HOUR = 900  # clocks change only on these
@@ -15,12 +15,22 @@ _DAY = 86400
 
 def time_of_day(times: Ints, timezone: str) -> Floats:
     """As a point on the unit circle.  # [batch, 2]"""
-    seconds = times // SECOND
     if timezone != "UTC":
-        quarters, quarter = np.unique(seconds // _QUARTER_HOUR, return_inverse=True)
-        seconds = seconds + np.array([_utc_offset(q, timezone) for q in quarters.tolist()], np.int64)[quarter]
-    angle = (seconds % _DAY).astype(np.float32) * np.float32(2 * np.pi / _DAY)
-    return np.stack([np.sin(angle), np.cos(angle)], 1)
+        quarters, quarter = np.unique(times // (_QUARTER_HOUR * SECOND), return_inverse=True)
+        times = (
+            times
+            + np.array([_utc_offset(q, timezone) * SECOND for q in quarters.tolist()], np.int64)[quarter]
+        )
+    return _on_the_dial(times)
+
+
+@compiled
+def _on_the_dial(times: Ints) -> Floats:
+    points = np.empty((len(times), 2), np.float32)
+    for row, time in enumerate(times):
+        angle = np.float32(time // SECOND % _DAY * (2 * np.pi / _DAY))
+        points[row, 0], points[row, 1] = np.sin(angle), np.cos(angle)
+    return points
 
 
 @lru_cache(maxsize=2**16)

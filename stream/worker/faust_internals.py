@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import faust
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import READ_COMMITTED
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.produce import ProduceRequest
@@ -24,6 +25,8 @@ from faust.types import TP
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import hint_for
 from nextcell.stream.worker.store import WindowStore
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Records = dict[int, list[Any]]  # aiokafka's ConsumerRecords by partition
@@ -66,6 +69,24 @@ async def is_authorised(producer: AIOKafkaProducer, kind: str, name: str) -> boo
     )
     refusals = errors.GroupAuthorizationFailedError.errno, errors.TransactionalIdAuthorizationFailed.errno
     return (await client.send(client.get_random_node(), request)).error_code not in refusals
+
+
+def report_deleted_input(changelog: str) -> None:
+    """aiokafka goes on from the first offset that is left, and mentions that only in its own log."""
+
+    def report(record: logging.LogRecord) -> bool:
+        if (
+            "is out of range" in record.msg
+            and isinstance(record.args, tuple)
+            and changelog not in str(record.args)
+        ):
+            logger.error(
+                "Kafka no longer has offset %s of %s; going on from the first that it has", *record.args
+            )
+        return True
+
+    fetcher.log.setLevel(logging.INFO)
+    fetcher.log.addFilter(report)
 
 
 class App(faust.App):

@@ -24,25 +24,35 @@ class Health:
     def __init__(self, patience_s: float) -> None:
         self._patience_s = patience_s
         self.progressed_at: float | None = None  # the last checkpoint, or step of recovery
-        self.reading = self.warming = False
+        self.rekeyed_at: float | None = None  # the last round of re-keying, if that is this worker's job
+        self.reading = self.warming = self.rekeying_history = False
         self._records, self._causes, self._flood = 0.0, dict[str, float](), ""
 
     @property
     def stalled_s(self) -> float:
-        return 0.0 if self.progressed_at is None else time.monotonic() - self.progressed_at
+        now = time.monotonic()
+        return now - min(self.progressed_at or now, self.rekeyed_at or now)
 
     def progress(self) -> None:
         self.progressed_at = time.monotonic()
 
+    def end_shift(self) -> None:
+        self.rekeyed_at, self.warming, self.rekeying_history = None, False, False
+        self._records, self._causes, self._flood = 0.0, {}, ""
+
     def why_unhealthy(self) -> str:
         """Empty if all is well, like `why_not_ready`."""
         stuck = self.stalled_s > self._patience_s
-        return f"no checkpoint or recovery for {self.stalled_s:.0f} s" if stuck else ""
+        return f"no checkpoint, recovery or re-keying for {self.stalled_s:.0f} s" if stuck else ""
 
     def why_not_ready(self) -> str:
         if not self.reading:
             return "waiting for partitions, or recovering their windows"
-        return self.why_unhealthy() or self._flood or "warming windows on history" * self.warming
+        return (
+            self.why_unhealthy()
+            or self._flood
+            or "warming windows on history" * (self.warming or self.rekeying_history)
+        )
 
     def see(self, records: int, letters: Sequence[DeadLetter]) -> None:
         fade = 0.5 ** (records / _HALF_LIFE)

@@ -26,6 +26,9 @@ class Position:
     swept_at: int = 0  # the watermark then
 
 
+Reached = dict[int, tuple[Position, int]]  # by partition: the offset up to which its windows are stored
+
+
 class Ledger:
     """Its caller holds the consumer's turn; only `write` may run beside the processing of input."""
 
@@ -68,14 +71,11 @@ class Ledger:
                 self._orders.kafka.changelog,
             )
             history_from = bounds.earliest
-        elif not record.topic and not self._orders.inputs.rekey:
-            history_from, wanted = await self._wiring.consumer.ask(self._orders.start.offsets, partition)
-            start = wanted if bounds.committed is None else start
-            history_from = history_from if self._orders.start.warm_up else NO_HISTORY
-        if start < bounds.earliest:
-            logger.error(
-                "Kafka deleted %d unread offsets of partition %d", bounds.earliest - start, partition
-            )
+        elif not record.topic and start > bounds.earliest and not self._orders.inputs.rekey:
+            history_from, _ = await self._wiring.consumer.ask(self._orders.start.offsets, partition)
+            if not self._orders.start.warm_up:
+                logger.info("partition %d has no stored windows, and no --warm-up to fill them", partition)
+                history_from = NO_HISTORY
         self.positions[partition] = Position(start, start, bounds.committed is not None)
         if record.offset >= 0 and (
             start < record.committed or bounds.committed is None or record.topic != source
@@ -84,17 +84,25 @@ class Ledger:
         elif NO_HISTORY < history_from < start:
             self.positions[partition].next = history_from
             self._note(partition, history_from=history_from)
-        self._note(partition, topic=source, whole_from=bounds.changelog_start)
+        self._note(partition, topic=source, whole_from=bounds.changelog_start, committed=start)
 
     def start_over(self, partition: int, offset: int) -> None:
         logger.warning(
             "partition %d starts again at offset %d: the group was rewound or the topic is a new one. "
-            "Windows are kept, so events that they have already seen will abstain as late",
+            "A window that has seen an event before goes back to that point",
             partition,
             offset,
         )
         epoch = self._shards[partition].state.partition.epoch + 1
-        self._note(partition, epoch=epoch, offset=-1, committed=offset, history_from=NO_HISTORY)
+        self._note(
+            partition,
+            epoch=epoch,
+            offset=-1,
+            committed=offset,
+            history_from=NO_HISTORY,
+            watermark=0,
+            run_length=0,
+        )
         self.positions[partition] = Position(offset, offset)
 
     def erase_forgotten(self) -> None:
@@ -112,10 +120,11 @@ class Ledger:
                 compress(listed, (marks != erasure_marks(requested[requested != NEVER])).tolist())
             ):
                 shard.remove(stale)
+                shard.erased.update(stale)
                 self._wiring.metrics.erased.inc(len(stale))
         self._measure()
 
-    async def write(self) -> dict[int, int] | None:
+    async def write(self) -> Reached | None:
         """Outputs, then windows, then offsets. Returns those, or None if the group has taken our partitions.
 
         After a crash at any point, outputs are not behind the changelog, nor the changelog behind the
@@ -132,6 +141,7 @@ class Ledger:
             positions = dict(self.positions)
             windows = {partition: self._shards[partition].take_due(end) for partition, end in ends.items()}
             old = {partition: at.committed for partition, at in positions.items()}
+            reached = {partition: (at, at.next) for partition, at in positions.items()}
             new = {partition: at.next for partition, at in positions.items() if at.next > at.committed}
             await wiring.sender.flush()
             if deleted:
@@ -148,28 +158,27 @@ class Ledger:
             await self._write_windows(windows)
             if not await self._commit(new):
                 return None
-        return {
-            partition: offset
-            for partition, offset in new.items()
-            if self.positions[partition] is positions[partition]
-        }
+        return reached
 
-    def conclude(self, committed: dict[int, int] | None) -> bool:
+    def conclude(self, reached: Reached | None) -> bool:
         """Take in the result of `write`. False if we are out of the group."""
-        if committed is None:
+        if reached is None:
             logger.warning("the group moved on without this worker; its recent outputs will be sent again")
             self.drop_unwritten()
-        for partition, offset in (committed or {}).items():
-            self.positions[partition].committed = offset
-            self._note(partition, committed=offset)
-        for partition, position in self.positions.items():
+        for partition, (position, offset) in (reached or {}).items():
+            if position is not self.positions[partition]:  # it has started over meanwhile
+                continue
             record = self._shards[partition].state.partition
-            if record.history_from != NO_HISTORY and position.next >= position.committed:
-                self._note(partition, history_from=NO_HISTORY)
+            if offset >= position.committed and (offset, NO_HISTORY) != (
+                record.committed,
+                record.history_from,
+            ):
+                position.committed = offset
+                self._note(partition, committed=offset, history_from=NO_HISTORY)
             if sweep_is_due(record, position.swept_at, self._orders.engine.terms.retention):
                 self._sweep(partition)
         self._measure()
-        return committed is not None
+        return reached is not None
 
     async def hand_over(self) -> None:
         """The second checkpoint stores the first one's commit, by which a later rewind is recognised."""
@@ -220,9 +229,10 @@ class Ledger:
     def _sweep(self, partition: int) -> None:
         shard = self._shards[partition]
         found = sweep(shard.state, self._orders.engine.terms.retention)
-        if found.idle:
-            shard.remove(found.idle)
-        self.positions[partition].swept_at = shard.state.partition.watermark
+        if found.idle or found.unused_cells:
+            shard.remove(found.idle, found.unused_cells)
+        if found.is_complete:
+            self.positions[partition].swept_at = shard.state.partition.watermark
         self._wiring.metrics.count_sweep(partition, found)
 
     def _measure(self) -> None:

@@ -62,6 +62,9 @@ class Metrics:
             lambda: self._strangers.share
         )
         gauge("ready", "1 while /readyz succeeds.").set_function(lambda: not health.why_not_ready())
+        gauge("warming", "1 while history is read.").set_function(
+            lambda: health.warming or health.rekeying_history
+        )
         gauge("healthy", "1 while /healthz succeeds.").set_function(lambda: not health.why_unhealthy())
         self._model = gauge("model_version", "The version that serves; 0 for none.")
         self._swaps = counter("models_adopted", "Versions taken into service.")

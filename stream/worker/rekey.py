@@ -7,9 +7,11 @@ Each round is a transaction that holds its input offsets too, so no event is cop
 import asyncio
 import logging
 from bisect import bisect_left
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,11 +75,12 @@ class _Lane:
 
 
 class Rekeyer:
-    def __init__(self, orders: Orders, wiring: Wiring) -> None:
+    def __init__(self, orders: Orders, wiring: Wiring, executor: Executor) -> None:
         self._orders, self._wiring, self._kafka = orders, wiring, orders.kafka
-        self.stopping = False
+        self._executor, self.stopping = executor, False
 
     async def run(self) -> None:
+        self._wiring.health.rekeyed_at = monotonic()
         while not self.stopping:
             try:
                 # Starting the producer ends any transaction of the one before, so its commits are final.
@@ -119,6 +122,10 @@ class Rekeyer:
                 async with sender.transaction(committed := reached, self._kafka.rekey_id):
                     await _send(sender, due)
                 self._wiring.metrics.rekey_lag.set(sum(max(ends[tp] - reached[tp].offset, 0) for tp in ends))
+            self._wiring.health.rekeyed_at = monotonic()
+            self._wiring.health.rekeying_history = any(
+                lane.read < lane.answer_from for lane in lanes.values()
+            )
             if all(lanes[tp].read >= end for tp, end in ends.items()):
                 ends = {}
 
@@ -131,7 +138,9 @@ class Rekeyer:
         )
         for tp, lane in lanes.items():
             if records := fetched.get(tp):
-                lane.waiting += await asyncio.to_thread(self._copies, records, lane.answer_from)
+                lane.waiting += await asyncio.get_running_loop().run_in_executor(
+                    self._executor, self._copies, records, lane.answer_from
+                )
             lane.read = await reader.position(tp)
 
     async def _open_lanes(
@@ -142,17 +151,12 @@ class Rekeyer:
             await self._commits(admin, self._kafka.rekey_id),
             await self._commits(admin, self._kafka.prefix),
         )
-        rekeyed = [
-            TopicPartition(self._kafka.rekeyed, p)
-            for p in range(self._wiring.partitions[self._kafka.rekeyed])
-        ]
-        is_new = not (own or direct or any((await reader.end_offsets(rekeyed)).values()))
         lanes = {}
         for tp, earliest in (await reader.beginning_offsets(partitions)).items():
             start = max((commits[tp].offset for commits in (own, direct) if tp in commits), default=earliest)
             answer_from = int(own[tp].metadata) if tp in own and own[tp].metadata.isdecimal() else 0
-            if is_new:
-                start, answer_from = await self._orders.start.offsets(reader, tp)
+            if not own and self._orders.start.warm_up:
+                start, answer_from = min(start, (await self._orders.start.offsets(reader, tp))[0]), start
             lanes[tp] = _Lane(answer_from, start, tp in own)
             reader.seek(tp, start)
         return lanes

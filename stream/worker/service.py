@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
+import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import cast
 
 import faust
@@ -25,11 +27,12 @@ from nextcell.models.registry import Registry
 from nextcell.stream.hot_swap import ModelWatcher
 from nextcell.stream.worker import store
 from nextcell.stream.worker.endpoints import serving
-from nextcell.stream.worker.faust_internals import App, BatchConsumer
+from nextcell.stream.worker.faust_internals import App, BatchConsumer, report_deleted_input
 from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
 from nextcell.stream.worker.placement import PlacementError
 from nextcell.stream.worker.shift import Shift
+from nextcell.stream.worker.starting import position_new_group
 from nextcell.stream.worker.wiring import Orders, Wiring
 
 logger = logging.getLogger(__name__)
@@ -43,6 +46,8 @@ def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
     """Returns after SIGINT or SIGTERM, with everything written and committed. Raises on any failure."""
     engine, settings = orders.engine, orders.settings
     partitions = asyncio.run(ensure_worker_topics(orders.kafka, orders.inputs.rekey))
+    asyncio.run(position_new_group(orders.kafka, orders.start, partitions))
+    report_deleted_input(orders.kafka.changelog)
     health = Health(max(_UNHEALTHY_S, 2 * settings.session_timeout_s, 2 * settings.checkpoint_s))
     metrics = Metrics(engine.settings, health)
     watcher = ModelWatcher(registry, engine, device, metrics)
@@ -70,7 +75,7 @@ class Worker:
         consumer = cast(BatchConsumer, app.consumer)
         consumer.attach(source, kafka.changelog, windows, self._leave)
         self._health.progress()
-        with ThreadPoolExecutor(1, "engine") as executor:
+        with _engine_thread() as executor:
             async with (
                 open_sender(kafka) as sender,
                 following(kafka) as (forgotten, follower),
@@ -146,6 +151,20 @@ class Worker:
         if self._shift:
             self._shift.abandon()
         self._shift, self._health.reading = None, False
+
+
+@contextmanager
+def _engine_thread() -> Iterator[Executor]:
+    executor = ThreadPoolExecutor(1, "engine")
+    try:
+        yield executor
+    except BaseException:
+        # Python would wait at its exit for a model or a decoder that hangs.
+        (last_resort := threading.Timer(_STOP_S / 2, os._exit, [1])).daemon = True
+        last_resort.start()
+        raise
+    finally:
+        executor.shutdown(wait=False)
 
 
 def _build_app(orders: Orders, partitions: int) -> tuple[faust.App, store.WindowStore]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from concurrent.futures import Executor
 
-from nextcell.stream.worker.ledger import Ledger
+from nextcell.stream.worker.ledger import Ledger, Reached
 from nextcell.stream.worker.pipeline import Pipeline
 from nextcell.stream.worker.rekey import Rekeyer
 from nextcell.stream.worker.wiring import Orders, Wiring
@@ -21,9 +21,9 @@ class Shift:
         self._orders, self._wiring, self._ledger = orders, wiring, Ledger(orders, wiring)
         self._pipeline, self._rekeyer = (
             Pipeline(orders, wiring, self._ledger, executor),
-            Rekeyer(orders, wiring),
+            Rekeyer(orders, wiring, executor),
         )
-        self._checkpoint: asyncio.Task[dict[int, int] | None] | None = None
+        self._checkpoint: asyncio.Task[Reached | None] | None = None
         self._rekeying: asyncio.Task[None] | None = None
         self._checkpoint_began = 0.0
 
@@ -64,10 +64,11 @@ class Shift:
         for task in filter(None, (self._checkpoint, self._rekeying)):
             task.cancel()
         self._wiring.metrics.rekey_lag.set(0)
+        self._wiring.health.end_shift()
 
     async def _finish_checkpoint(self) -> bool:
         if self._checkpoint is None:
             return True
-        committed, self._checkpoint = await self._checkpoint, None
+        reached, self._checkpoint = await self._checkpoint, None
         self._wiring.health.progress()
-        return self._ledger.conclude(committed)
+        return self._ledger.conclude(reached)

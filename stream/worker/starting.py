@@ -1,11 +1,16 @@
 """Where a new consumer group starts, and the history before that point which warms its windows."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import TopicPartition
+from aiokafka.errors import CommitFailedError
 
 from nextcell.events import times
+from nextcell.events.kafka import open_reader
+from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.settings import FOREVER, require
 from nextcell.stream.settings import InputSettings
 
@@ -37,3 +42,20 @@ async def _offset_at(consumer: Any, partition: TopicPartition, moment: int) -> i
     end = (await consumer.end_offsets([partition]))[partition]  # first, so that nothing slips in between
     found = moment < FOREVER and (await consumer.offsets_for_times({partition: moment // 1000}))[partition]
     return int(found.offset if found else end)
+
+
+async def position_new_group(kafka: KafkaSettings, start: Start, sizes: Mapping[str, int]) -> None:
+    """For all partitions at once. After that, one with no commit is read from its first record."""
+    if not start.answer_from:
+        return
+    inputs, logs = (
+        [TopicPartition(topic, p) for p in range(sizes[topic])]
+        for topic in (kafka.handovers, kafka.changelog)
+    )
+    async with open_reader(kafka, group_id=kafka.prefix) as reader:
+        reader.assign(inputs)
+        has_commits = any([await reader.committed(partition) is not None for partition in inputs])
+        if not (has_commits or any((await reader.end_offsets(logs)).values())):
+            offsets = {partition: (await start.offsets(reader, partition))[1] for partition in inputs}
+            with suppress(CommitFailedError):  # another worker has done this, and has joined
+                await reader.commit(offsets)

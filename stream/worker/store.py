@@ -22,16 +22,16 @@ class Shard:
     being_written: bool = False  # a part that was taken from `unwritten` is not yet acknowledged
     changelog_end: int = 0  # `state` holds every changelog record before this offset
     outdated: bool = False  # the changelog ends in stale records, which compaction would keep
+    erased: set[str] = field(default_factory=set)  # on request; an evicted worker may yet write them back
 
     def apply(self, change: State) -> None:
         self.state.merge(change)
         self.unwritten = self.unwritten or State()
         self.unwritten.merge(change)
 
-    def remove(self, devices: list[str]) -> None:
-        self.apply(State(dict.fromkeys(devices, b""), {}, self.state.partition))
-        for device in devices:
-            del self.state.devices[device]
+    def remove(self, devices: list[str], cells: Sequence[int] = ()) -> None:
+        self.apply(State(dict.fromkeys(devices, b""), dict.fromkeys(cells, ""), self.state.partition))
+        self.state.drop(devices, cells)
 
     def restore(self, records: Sequence[Any]) -> None:
         for record in records:
@@ -44,7 +44,11 @@ class Shard:
         due, self.unwritten = self.unwritten, None
         if changelog_end != self.changelog_end or self.outdated:
             self.changelog_end, self.outdated, state = changelog_end, False, self.state
-            due = State((due.devices if due else {}) | state.devices, dict(state.cell_names), state.partition)
+            due = State(
+                dict.fromkeys(self.erased, b"") | (due.devices if due else {}) | state.devices,
+                dict(state.cell_names),
+                state.partition,
+            )
         self.being_written = due is not None
         return due
 

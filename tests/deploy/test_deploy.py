@@ -61,7 +61,7 @@ def test_the_services_work_together_and_give_every_metric_that_is_queried(cluste
     ).items():
         monkeypatch.setenv(name, value)
     first, second, retrainer, _ = (
-        cluster.start(NEXTCELL, *SERVICES[name]["command"], *["--speed", 4] * (name == "simulator"))
+        cluster.start(NEXTCELL, *SERVICES[name]["command"], *["--speed", 60] * (name == "simulator"))
         for name in ("worker-1", "worker-2", "retrainer", "simulator")
     )
     cluster.produce([(b"p", b"broken")])

@@ -3,10 +3,12 @@
 import csv
 import io
 import logging
+from contextlib import nullcontext
 from datetime import datetime, timedelta
 
 import numpy as np
 import orjson
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
@@ -46,6 +48,9 @@ def decoded(*records, **settings):
         (f"supi,lac,ci,timestamp,timestamp1\n007,01,2,{MOMENT},5", {}, "007", "01-2"),
         (f"ue,sector,enb_id,time\n007,2,01,{MOMENT}", {}, "007", "01-2"),
         (f"ue,source_cell,target_cell,time\n007,A,B,{MOMENT}", {}, "007", "B"),
+        (f"ue,src_lac,src_ci,dst_lac,dst_ci,time\n007,1,2,3,4,{MOMENT}", {}, "007", "3-4"),
+        (f"ue,site_id,sector,time\n007,1,2,{MOMENT}", {}, "007", "1-2"),
+        ("ue,cell,Date,Time (UTC)\n007,A,2024-06-10,06:13:20", {}, "007", "A"),
         (f"ue,serving_cell,target_cell,time\n007,A,B,{MOMENT}", {}, "007", "B"),
         ("ue,cell,time,date\n007,A,06:13:20,2024-06-10", {}, "007", "A"),
         ("ue,cell,DAYS,TIMES\n007,A,20240610,141320", {"timezone": "Asia/Shanghai"}, "007", "A"),
@@ -70,6 +75,8 @@ def test_a_file_and_a_topic_of_its_rows_are_read_alike(read, text, settings, dev
         ),
         ("ue_id,cell_id,target_cell,timestamp", {}, "has target_cell and cell_id"),
         ("ue,cell,time,timestamp", {}, "has time and timestamp"),
+        ("id,customer_no,cell,time", {}, "has id and customer_no"),
+        ("ue,cell,date,hour", {}, "has date and hour"),
         ("ue,source_cell,x,time", {}, "has no cell_id"),
         ("ue,cell,x,time", {"cell": "lac,cell"}, "has no lac for --cell; it has ue, cell, x, time"),
     ],
@@ -292,3 +299,56 @@ def test_merging_runs_from_disk_is_a_stable_sort(tmp_path, monkeypatch, distinct
         assert [row for part in log.batches() for row in rows_of(part)] == expected
         until = expected[2000][2] + 1
         assert rows_of(log.newest(500, until * 10**6)) == [row for row in expected if row[2] < until][-500:]
+
+
+def test_a_spreadsheets_days_are_not_taken_for_seconds_nor_a_cut_off_time_for_1970(read):
+    text = "ue,cell,time\np,A,45453.2592592593\n"
+    with pytest.raises(NextcellError, match="--time-format excel"):
+        read(text)
+    assert rows_of(read(text, time_format="excel").events) == [("p", "A", MOMENT)]
+    assert rows_of(read(text, time_format="unix").events) == [("p", "A", 45453.259259)]
+    log = read(f"ue,cell,time\np,A,{MOMENT}\np,B,{MOMENT}\np,C,17180")
+    assert [letter.source["line"] for letter in log.dead_letters] == [4]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_formats_fraction_of_a_second_is_kept(mark):
+    found = decoded(
+        {"ue": 1, "cell": 2, "time": f"10.06.24 06:13:20{mark}25"}, time_format=f"%d.%m.%y %H:%M:%S{mark}%f"
+    )
+    assert rows_of(found.events) == [("1", "2", MOMENT + 0.25)]
+
+
+def test_a_clock_change_is_followed_from_one_file_into_the_next(tmp_path):
+    rows = across_the_change("p")
+    for name, part in (("1.csv", rows[:4]), ("2.csv", rows[4:])):
+        (tmp_path / name).write_text(
+            "ue,cell,time\n" + "".join(f"{d},{c},{text}\n" for d, c, _, text in part)
+        )
+    assert rows_of(read_logs(tmp_path, LogSettings(timezone="Europe/Dublin")).events) == [
+        row[:3] for row in rows
+    ]
+
+
+def test_ids_that_a_spreadsheet_has_rounded_are_reported_in_excel_and_in_json(tmp_path):
+    for device, problem in ((8986001234567890123, "rounded by a spreadsheet"), ("8986001234567890123", None)):
+        with xlsxwriter.Workbook(tmp_path / "log.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["ue", "cell", "time"])
+            sheet.write_row(1, 0, [device, "A", MOMENT])
+        with pytest.raises(NextcellError, match=problem) if problem else nullcontext():
+            assert read_logs(tmp_path / "log.xlsx", LogSettings()).events.device_id.tolist() == [device]
+    assert decoded({"ue": "4.6E+14", "cell": 1, "time": 1}).faults[0][0] == "bad_id"
+
+
+def test_a_quote_within_a_value_is_text(read):
+    assert rows_of(read('ue,cell,model,time\n="007",A,Tab 10" LTE,5\n').events) == [("007", "A", 5)]
+
+
+@pytest.mark.parametrize("kind", ["float64", "Float64", "Int64", "category", "object"])
+def test_an_id_is_spelled_alike_whatever_its_pandas_type(kind):
+    frame = pd.DataFrame({"ue": "p", "cell": pd.Series([10, None, 12]).astype(kind), "time": [1, 2, 3]})
+    assert read_logs(frame, LogSettings()).events.cell_id.tolist() == ["10", "12"]
+    assert decoded(
+        *frame.astype(object).where(frame.notna(), None).to_dict("records")
+    ).events.cell_id.tolist() == ["10", "12"]

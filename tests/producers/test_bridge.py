@@ -46,6 +46,7 @@ def body(*reports):
         (report({"ncgi": NR["ncgi"] | {"nid": "0000000000a"}}), "001-01-0000000000A-00000ABCD", 0),
         (report(None, EUTRA | {"ignoreEcgi": True}), None, 0),
         (report(NR | {"ageOfLocationInformation": 32767}), None, 0),
+        (report(NR | {"ueLocationTimestamp": "0001-01-01T00:00:00Z"}), "001-01-00000ABCD", 0),
         (report(location=None), None, 0),
         (report(supi=None), None, 0),
     ],
@@ -131,14 +132,16 @@ def test_notifications_reach_kafka_before_their_answer(cluster, version):
 
 def test_without_kafka_the_answer_is_503_and_without_the_token_401(cluster):
     bridge = cluster.start(
-        NEXTCELL, "bridge", "--port", 0, "--token", "s3cret", "--brokers", f"127.0.0.1:{free_port()}"
+        NEXTCELL, "bridge", "--port", 0, "--token", "s3/cret", "--brokers", f"127.0.0.1:{free_port()}"
     )
     with httpx.Client(base_url=address_of(bridge), timeout=30, trust_env=False) as client:
         assert client.post("/wrong", content=body()).status_code == client.get("/metrics").status_code == 401
-        assert client.post("/", content=body(), headers={"Authorization": "Bearer s3cret"}).status_code == 204
-        assert client.post("/notify/s3cret", content=body(report())).status_code == 503
+        assert (
+            client.post("/", content=body(), headers={"Authorization": "Bearer s3/cret"}).status_code == 204
+        )
+        assert client.post("/notify/s3/cret", content=body(report())).status_code == 503
     bridge.stop()
-    assert "s3cret" not in bridge.log
+    assert "s3/cret" not in bridge.log
 
 
 def test_mutual_tls_lets_in_only_callers_with_a_certificate(cluster, tmp_path):

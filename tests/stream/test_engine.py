@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from nextcell.events.batch import EventBatch
+from nextcell.events.device_record import HEADER
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import SECOND
 from nextcell.events.state import State
+from nextcell.stream import expiry
 from nextcell.stream.decisions import Labels
 from nextcell.stream.engine import Engine
 from nextcell.stream.expiry import sweep
@@ -161,3 +163,22 @@ def test_one_event_dated_years_off_does_not_block_its_device(events, retention, 
     found = decide(batch(*rows[:501], stray, *rows[501:]), None, retention=retention, batch_size=size)
     assert found.keys() >= decide(events[:1000], None).keys()
     assert [m["cell_id"] for m in found.values() if m["reason"] == "late"] == ["far off"] * (years < 0)
+
+
+@pytest.mark.parametrize("back_to", range(7))
+def test_input_that_starts_over_gives_the_same_ids_and_doubles_nothing(back_to):
+    events = batch(*(("p", cell, time) for cell, time in zip("ABBCABA", (1, 1, 2, 3, 4, 4, 5), strict=True)))
+    engine, state = Engine(EngineSettings()), State()
+    first, window = messages_of(run(engine, events, state)[0]), state.devices["p"][HEADER.itemsize :]
+    state.partition = replace(state.partition, epoch=1)
+    again = messages_of(run(engine, events[back_to:], state)[0])
+    assert again == first[back_to - (back_to > 2) :]
+    assert state.devices["p"][HEADER.itemsize :] == window
+
+
+def test_names_that_no_window_needs_are_dropped(monkeypatch):
+    monkeypatch.setattr(expiry, "_NAMES_NOT_WORTH_A_SEARCH", 0)
+    state = committed_after(batch(*(("p", f"{n}", n) for n in range(100))))
+    assert {state.cell_names[cell] for cell in sweep(state, 900 * SECOND).unused_cells} == set(
+        map(str, range(36))
+    )

@@ -45,6 +45,7 @@ def test_what_we_reach_for_in_aiokafka_exists(brokers):
 
     asyncio.run(inspect_consumer())
     assert {"position", "has_valid_position"} <= vars(TopicPartitionState).keys()
+    assert "Fetch offset %s is out of range for partition %s" in inspect.getsource(Fetcher)
     assert {"fetch_context", "reassignment_in_progress"} <= vars(SubscriptionState).keys()
     assert list(inspect.signature(Fetcher.fetched_records).parameters)[1:] == [
         "partitions",

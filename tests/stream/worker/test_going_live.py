@@ -11,7 +11,7 @@ from nextcell.events.logs import write_log
 from nextcell.models.registry import Registry
 from tests.cluster import wait_for
 from tests.samples import assert_same_decisions, batch, decide, rows_of
-from tests.stream.worker.checks import assert_windows_hold, stored
+from tests.stream.worker.checks import assert_windows_hold, keyed, stored
 
 EXAMPLES = Path(__file__).parents[3] / "docs/examples"
 
@@ -115,7 +115,7 @@ def test_a_forgotten_device_leaves_for_good_and_is_kept_out_of_retraining(cluste
     fresh = stored(cluster)[running.encode()]
     worker.stop()
 
-    cluster.publish(batch(*traces[1][30:]))
+    cluster.produce(keyed(batch(*traces[1][30:])), clock_ahead_s=120)
     assert cluster.nextcell("forget", stopped).process.wait(60) == 0
     worker = serve()
     cluster.drain()

@@ -181,14 +181,16 @@ def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, eve
     assert worker.log.splitlines()[-1].startswith("nextcell: ")
 
 
-def test_after_a_rewind_every_event_is_answered_again(cluster, serve, events):
+def test_after_a_rewind_every_event_is_answered_again_as_it_was(cluster, serve, events, model):
     cluster.publish(events)
-    for _ in range(2):
+    for rewinds in (True, False):
         worker = serve()
         worker.until(lambda worker=worker: worker.inputs == len(events))
         worker.stop()
-        cluster.rewind()
+        if rewinds:
+            cluster.rewind()
     assert "the group was rewound" in worker.log
+    assert assert_nothing_lost(cluster, events, model) == len(decide(events, None))
 
 
 def test_windows_in_a_later_format_stop_the_worker(cluster, serve):

@@ -113,7 +113,7 @@ def secure(tmp_path_factory):
 @pytest.fixture
 def cluster(secure, tmp_path):
     """The test itself looks on through the plaintext listener. Commands go in as the environment says."""
-    with Cluster(secure[0].address, tmp_path, partitions=2) as cluster:
+    with Cluster(secure[0].address, tmp_path, partitions=2, forking=True) as cluster:
         cluster.options = ["--prefix", cluster.kafka.prefix]
         yield cluster
 
@@ -149,7 +149,7 @@ def test_every_command_works_with_just_the_rights_that_are_printed(cluster, log_
     for name, partitions, settings in (row for row in rows if len(row) == 3 and row[0].startswith("test-")):
         config = dict(entry.split("=") for entry in settings.split() if "=" in entry)
         cluster.create(NewTopic(name, 1 if partitions == "1" else 5, 1, topic_configs=config))
-    grants = {"Read": [], "Write": []}
+    grants = {"Read": [], "Write": [], "Describe": []}
     for _, kind, name, rights in (row for row in rows if len(row) == 4 and row[2].startswith("test-")):
         for right in rights.split(", "):
             grants[right] += [f"--{kind}", name]
