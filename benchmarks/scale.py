@@ -1,7 +1,6 @@
 """One worker with a million full windows: memory, recovery and throughput. With --soak, memory over time."""
 
 import argparse
-import multiprocessing
 import re
 import signal
 import tempfile
@@ -14,11 +13,9 @@ import numpy as np
 import psutil
 import torch
 
+from benchmarks.latency import start_publishing
 from benchmarks.serve import saved, work_off
 from benchmarks.workload import fill_input, steady_state
-from nextcell.events.settings import SECOND
-from nextcell.producers.publisher import publish
-from nextcell.producers.settings import PaceSettings
 from tests import broker
 from tests.cluster import Cluster
 
@@ -61,9 +58,7 @@ def soak(running, folder, minutes):
     with Cluster(running.address, folder) as cluster:
         workload.fill_changelog(cluster.kafka)
         worker = cluster.serve(folder, "--session-timeout-s", 60).ready()
-        paced = replace(steady, time=np.arange(len(steady)) * SECOND // SOAK_RATE)
-        arguments = [paced], cluster.kafka, PaceSettings(1, shift_to_now=True), bool
-        (publisher := multiprocessing.get_context("spawn").Process(target=publish, args=arguments)).start()
+        publisher = start_publishing(cluster, steady, SOAK_RATE)
         for minute in range(1, minutes + 1):
             time.sleep(60)
             print(f"minute {minute}: {megabytes(worker):,.0f} MB, {worker.inputs:,.0f} inputs", flush=True)

@@ -5,57 +5,23 @@ Latency runs from an event's Kafka timestamp, set by the publisher, to its outpu
 """
 
 import argparse
-import asyncio
-import multiprocessing
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import orjson
 import psutil
 import torch
-from aiokafka import AIOKafkaConsumer
 
+from benchmarks.latency import start_listening, start_publishing
 from benchmarks.workload import steady_state
-from nextcell.events.settings import SECOND
 from nextcell.models.registry import Registry
-from nextcell.producers.publisher import publish
-from nextcell.producers.settings import PaceSettings
 from tests import broker
 from tests.cluster import Cluster
 
 QUIET_S, SWAPS = 15, 10
-SWAP_EVERY_S = 1.37  # out of step with the checkpoints, which set the usual p99
-
-
-def listen(kafka, expected, results):
-    async def collect():
-        topics, heard = (kafka.predictions, kafka.abstentions), []
-        options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 10}
-        async with AIOKafkaConsumer(*topics, bootstrap_servers=kafka.brokers, **options) as consumer:
-            results.put("listening")
-            while len(heard) < expected:
-                for records in (await consumer.getmany(timeout_ms=100)).values():
-                    heard += [(time.time(), record.value) for record in records]
-        return heard
-
-    results.put(asyncio.run(collect()))
-
-
-def paced(events, rate):
-    """The same moves, one after another at this rate, later than anything in the windows."""
-    start = int(events.time.max()) + SECOND
-    return replace(events, time=start + np.arange(len(events)) * SECOND // rate)
-
-
-def start_publishing(spawn, cluster, events):
-    process = spawn.Process(
-        target=publish, args=([events], cluster.kafka, PaceSettings(1), bool), daemon=True
-    )
-    process.start()
-    return process
+SWAP_EVERY_S = 1.37  # out of step with the checkpoints
 
 
 def swap(registry, worker, version, corrupt=False):
@@ -69,12 +35,8 @@ def swap(registry, worker, version, corrupt=False):
     return promoted, time.time()
 
 
-def latency_during_swaps(cluster, registry, worker, events):
-    spawn = multiprocessing.get_context("spawn")
-    results = spawn.Queue()
-    spawn.Process(target=listen, args=(cluster.kafka, len(events), results), daemon=True).start()
-    results.get()
-    publisher = start_publishing(spawn, cluster, events)
+def latency_during_swaps(cluster, registry, worker, events, rate):
+    wait, publisher = start_listening(cluster, len(events)), start_publishing(cluster, events, rate)
     worker.until(lambda: worker.inputs > 0)
     time.sleep(3)
     start = time.time()
@@ -83,7 +45,7 @@ def latency_during_swaps(cluster, registry, worker, events):
     for version in [*range(2, SWAPS + 2), SWAPS]:  # the last one is a rollback
         spans.append((version, *swap(registry, worker, version, corrupt=version == 6)))
         time.sleep(max(spans[-1][1] + SWAP_EVERY_S - time.time(), 0))
-    heard = [(at, orjson.loads(value)) for at, value in results.get(timeout=120)]
+    heard = wait()
     publisher.join()
     cluster.drain()
 
@@ -111,7 +73,7 @@ def latency_during_swaps(cluster, registry, worker, events):
 
 
 def leaks(cluster, registry, worker, events, swaps):
-    publisher = start_publishing(multiprocessing.get_context("spawn"), cluster, events)
+    publisher = start_publishing(cluster, events, 1000)
     process = psutil.Process(worker.process.pid)
     for done in range(1, swaps + 1):
         swap(registry, worker, 3 - done % 2)
@@ -139,12 +101,12 @@ def main():
         for _ in range(SWAPS + 1):
             registry.publish(workload.model, "for the benchmark")
         registry.promote(1)
-        workload.fill_changelog(cluster.kafka)
+        workload.at_present().fill_changelog(cluster.kafka)
         worker = cluster.serve(registry.location, "--session-timeout-s", 15).ready()
-        events = paced(workload.events, options.rate)
-        latency_during_swaps(cluster, registry, worker, events[:timed])
+        events = workload.events
+        latency_during_swaps(cluster, registry, worker, events[:timed], options.rate)
         if options.soak:
-            leaks(cluster, registry, worker, paced(events[timed:], 1000), options.soak)
+            leaks(cluster, registry, worker, events[timed:], options.soak)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from nextcell.events.arrays import Ints
 from nextcell.events.keys import NO_CELL
@@ -40,7 +41,9 @@ Rank = Callable[[Backbone, Examples, torch.device], Ranking]
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Leaves the caller's own random state as it was."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    gpus = [device] if device.type == "cuda" else []
+    # NumPy's matrices here are small, and its waiting threads would burn the other cores.
+    with torch.random.fork_rng(devices=gpus), threadpool_limits(1, "blas"):
         torch.manual_seed(seed)
         if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
             yield

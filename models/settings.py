@@ -34,7 +34,7 @@ class TrainSettings:
 
 @dataclass(frozen=True)
 class SizeSettings:
-    max_events: int = setting(7_000_000, "Most events to learn from, newest first. This bounds memory.")
+    max_events: int = setting(6_000_000, "Most events to learn from, newest first. This bounds memory.")
 
     def __post_init__(self) -> None:
         require(1 <= self.max_events <= 10**12, "--max-events must be from 1 to 10^12")

@@ -10,13 +10,16 @@ from nextcell.events.keys import NO_CELL, find
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models.backbones.counts import (
-    CONTEXTS,
     NEAR,
     ORDER_1,
     ORDER_2,
     Counts,
     contexts_of,
+    paced_context,
 )
+
+# The five that are counted, then ORDER_1 and NEAR of the previous cell, which tell a turn from straight on.
+CONTEXTS = 7
 
 # Per candidate. "Own" evidence is from this device's window.
 SHARED_COUNT = 0  # one column per context
@@ -99,7 +102,9 @@ def _fill(
     for row in range(len(start)):
         cells, times = all_cells[start[row] : end[row]], all_times[start[row] : end[row]]
         chosen, evidence, event = all_chosen[row], all_evidence[row], all_event[row]
-        for context, key in enumerate(contexts_of(cells, 0, len(cells))):
+        here, before = contexts_of(cells, 0, len(cells)), contexts_of(cells, 0, max(len(cells) - 1, 1))
+        others = paced_context(here[ORDER_2], times, 0, len(cells)), before[ORDER_1], before[NEAR]
+        for context, key in enumerate(here + others):
             at = find(counts.context, counts.context_directory, key)
             spans[context, 0] = counts.first[at] if at >= 0 else 0
             spans[context, 1] = counts.first[at + 1] if at >= 0 else 0

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from nextcell.events.arrays import Flags, Floats, Ints, compiled
 from nextcell.events.keys import NO_CELL, directory, find, mix
+from nextcell.events.settings import SECOND
 from nextcell.models.examples import TrainingData
 from nextcell.models.parts import Tables
 
-# The last one, two and three cells; and "near": two moves after the last cell, or one before it.
-ORDER_1, ORDER_2, ORDER_3, NEAR = range(4)
-CONTEXTS = 4
+# The last one, two and three cells; "near": two moves after the last cell, or one before it; and "paced":
+# the last two cells with the ratio of the last two stays, which hints at the line taken through them.
+ORDER_1, ORDER_2, ORDER_3, NEAR, PACED = range(5)
+_PACE_STEPS = (0.4, 0.8, 1.25, 2.5)
+_PACE_FLOOR = SECOND // 10  # a stay can be 0
 TIME_BLOCKS = 5  # of the fitting examples; the tuning examples are one more
 # Each of the operator's neighbours counts as one move seen, in a block that is never left out.
 _LISTED = TIME_BLOCKS + 1
@@ -57,6 +60,19 @@ def contexts_of(cells: Ints, start: int, end: int) -> tuple[int, int, int, int]:
     return order_1, order_2, order_3, mix(current, NEAR)
 
 
+@compiled
+def paced_context(order_2: int, times: Ints, start: int, end: int) -> int:
+    pace = -1
+    if end - start > 2:
+        ratio = (times[end - 1] - times[end - 2] + _PACE_FLOOR) / (
+            times[end - 2] - times[end - 3] + _PACE_FLOOR
+        )
+        pace = 0
+        for step in _PACE_STEPS:
+            pace += ratio > step
+    return mix(mix(order_2, PACED), pace)
+
+
 class Transitions:
     """Every (context, cell) pair of the training data, sorted once, to count over any time blocks."""
 
@@ -67,7 +83,7 @@ class Transitions:
         self._cells = np.unique(
             np.concatenate([windows.current_cell, data.examples.next_cell, listed.ravel()])
         )
-        trips = windows.cells, windows.start, windows.end, self.block
+        trips = windows.cells, windows.times, windows.start, windows.end, self.block
         context, cell, block = _pairs(trips, listed, self._cells, directory(self._cells))
         order = np.argsort(context)
         self._pairs = context[order], cell[order], block[order]
@@ -111,10 +127,10 @@ def transitions_of(data: TrainingData) -> Transitions:
 
 @compiled
 def _pairs(
-    trips: tuple[Ints, Ints, Ints, Ints], listed: Ints, known: Ints, known_directory: Ints
+    trips: tuple[Ints, Ints, Ints, Ints, Ints], listed: Ints, known: Ints, known_directory: Ints
 ) -> tuple[Ints, NDArray[np.int32], NDArray[np.uint8]]:
-    cells, start, end, example_block = trips
-    room, size = 5 * len(start) + len(listed), len(listed)
+    cells, times, start, end, example_block = trips
+    room, size = 6 * len(start) + len(listed), len(listed)
     context, cell, block = np.empty(room, np.int64), np.empty(room, np.int32), np.empty(room, np.uint8)
     for row in range(len(listed)):
         context[row], block[row] = mix(listed[row, 0], ORDER_1), _LISTED
@@ -124,6 +140,8 @@ def _pairs(
         for key in contexts_of(cells, start[row], end[row])[:NEAR]:
             context[size] = key
             size += 1
+        context[size] = paced_context(context[first + ORDER_2], times, start[row], end[row])
+        size += 1
         if end[row] - start[row] > 1 and cells[end[row] - 2] != following:
             context[size] = mix(cells[end[row] - 2], NEAR)
             size += 1

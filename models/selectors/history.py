@@ -12,10 +12,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from nextcell.events.arrays import Ints
 from nextcell.events.settings import require, setting
 from nextcell.events.windows import Windows
-from nextcell.models.backbones.candidates import CANDIDATE_FEATURES, MARKOV
+from nextcell.models.backbones.candidates import CANDIDATE_FEATURES, EVENT_FEATURES, MARKOV
 from nextcell.models.backbones.counts import NO_COUNTS
 from nextcell.models.backbones.markov import Markov
-from nextcell.models.backbones.ranker import EVENT_INPUTS, Ranker, RankerConfig, prepare_evidence
+from nextcell.models.backbones.ranker import Ranker, RankerConfig, prepare_evidence
 from nextcell.models.descent import Schedule, descend
 from nextcell.models.examples import Progress, TrainingData
 from nextcell.models.layers import CellRows, StandardisedLinear
@@ -25,7 +25,7 @@ from nextcell.models.selectors.scalars import concentration, top_logit
 from nextcell.models.selectors.stacking import fit_line, helps
 
 _CANDIDATES = 20
-_INPUTS = 5 + TOP + CANDIDATE_FEATURES + EVENT_INPUTS
+_INPUTS = 5 + TOP + CANDIDATE_FEATURES + EVENT_FEATURES
 _OPINION = "opinion."
 _MOST_FOR_THE_LINE = 30_000
 _FEWEST_FOR_THE_NETWORK = 3000
@@ -122,7 +122,8 @@ class History(Selector):
         else:
             opinions.append(torch.zeros_like(opinions[0]))
         numbers = torch.stack([*opinions, concentration(ranking), seen.float(), strongest_rival], 1)
-        return torch.cat([numbers, ranking.top_probabilities, of_guess, event], 1), guess
+        # Not the hour: on a large log the tuning examples span only a few, and say nothing of the others.
+        return torch.cat([numbers, ranking.top_probabilities, of_guess, event[:, :EVENT_FEATURES]], 1), guess
 
     def forward(self, numbers: Tensor, guess: Tensor) -> Tensor:
         logit = (numbers * self.line[: numbers.shape[1]]).sum(1) + self.line[-1]

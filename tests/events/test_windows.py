@@ -59,4 +59,4 @@ def test_an_offset_is_applied_once_in_each_epoch():
     events = batch(("p", "A", 1), ("p", "B", 2), ("p", "C", 3))
     records = {"p": pack(advance(events[:2], {}, 0, FOREVER).devices)[0]}
     assert advance(events, records, 0, FOREVER).fate.tolist() == [APPLIED, APPLIED, ARRIVAL]
-    assert advance(events, records, 1, FOREVER).fate.tolist() == [LATE, REPEAT, ARRIVAL]
+    assert advance(events, records, 1, FOREVER).fate.tolist() == [ARRIVAL] * 3

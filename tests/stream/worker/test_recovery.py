@@ -161,7 +161,7 @@ def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, eve
         pytest.skip(problem)
     with broker.running() as own:
         cluster = Cluster(own.address, tmp_path)
-        worker = cluster.serve(registry.location, "--fixed-threshold", "--batch-size", 4)
+        worker = cluster.serve(registry.location, "--fixed-threshold", "--batch-size", 16)
         try:
             cluster.publish(events[:5000])
             worker.until(lambda: worker.inputs > 0)
