@@ -1,10 +1,9 @@
-"""Time and peak memory of replay, train and publish as a log grows. Its rows are not in time order."""
+"""CPU time and peak memory of replay, train and publish as a log grows. Its rows are not in time order."""
 
 import argparse
 import os
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import polars as pl
@@ -17,11 +16,10 @@ from tests.cluster import NEXTCELL, Cluster
 
 
 def measured(*arguments):
-    started = time.monotonic()
     process = subprocess.Popen([NEXTCELL, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, arguments
-    return time.monotonic() - started, usage.ru_maxrss / 2**20
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
 
 
 def write_copies(folder, day, events):
@@ -47,7 +45,7 @@ def main():
             events = write_copies(logs, day.sort("ue_id", maintain_order=True), millions * 1e6)
             with Cluster(brokers, folder) as cluster:
                 results = [
-                    measured("train", logs, "--models", folder / "models"),
+                    measured("train", logs, "--models", folder / "models", "--set", "steps=500"),
                     measured("replay", logs, "--models", folder / "models", "--out", folder / "out"),
                     measured("publish", logs, *cluster.options),
                 ]

@@ -5,10 +5,10 @@ is counted from a fifth of the decisions until the last. The peers need the `pee
 """
 
 import argparse
+import asyncio
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -40,17 +40,17 @@ def work_off(cluster, worker, events):
     """Events per CPU-second."""
     process, kafka = psutil.Process(worker.process.pid), cluster.kafka
 
-    def sample():
-        """The CPU time is the mean of that before and after the counting."""
-        time.sleep(0.1)
-        before = sum(process.cpu_times()[:2])
-        decided = cluster.size(kafka.predictions, kafka.abstentions)
-        return (before + sum(process.cpu_times()[:2])) / 2, decided
+    async def watch(consumer, partitions):
+        """Over one connection, so that the watching takes next to nothing from the two cores."""
+        marks = []
+        for count in (events / 5, events * 0.999):
+            while (decided := sum((await consumer.end_offsets(partitions)).values())) < count:
+                assert worker.process.poll() is None, worker.log
+                await asyncio.sleep(0.05)
+            marks.append((sum(process.cpu_times()[:2]), decided))
+        return marks
 
-    def reaching(count):
-        return worker.until(lambda: (found := sample())[1] >= count and found, timeout=600)
-
-    (cpu_before, before), (cpu, total) = reaching(events / 5), reaching(events * 0.999)
+    (cpu_before, before), (cpu, total) = cluster.consume((kafka.predictions, kafka.abstentions), watch)
     assert total <= events, f"{total} decisions for {events} events"
     return (total - before) / (cpu - cpu_before)
 

@@ -33,6 +33,7 @@ class Scores:
 
     logits: Tensor  # [batch, columns]
     cells: Tensor  # [batch, columns], keys; a backbone over all K cells expands one row
+    evidence: tuple[Tensor, ...] = ()  # a ranker's inputs, so that a selector need not work them out again
 
     @property
     def real(self) -> Tensor:
@@ -56,7 +57,7 @@ class Ranking:
         top, column = probabilities.topk(min(LISTED, logits.shape[1]), 1)
         fill = 0, LISTED - top.shape[1]
         best = nn.functional.pad(cells.gather(1, column) * (top > 0), fill)
-        return cls(Scores(logits, cells), probabilities, nn.functional.pad(top, fill), best)
+        return cls(Scores(logits, cells, scores.evidence), probabilities, nn.functional.pad(top, fill), best)
 
     @property
     def top_probabilities(self) -> Tensor:

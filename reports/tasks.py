@@ -63,7 +63,8 @@ class OneOfSix:
             scores.cells[:, None] == cells[:, :, None], scores.logits[:, None], IMPOSSIBLE
         ).amax(2)
         # A cell that the backbone does not score is still a possible answer, below all that it does.
-        return Ranking.of(Scores(logits.clamp_min(-50).masked_fill(cells == NO_CELL, IMPOSSIBLE), cells))
+        logits = logits.clamp_min(-50).masked_fill(cells == NO_CELL, IMPOSSIBLE)
+        return Ranking.of(Scores(logits, cells, scores.evidence))
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class Ranker(Backbone):
             heading = self.route(torch.cat([recent, doubt], 1))  # [batch, embedding]
             logits = logits + (self.arrival(rows[:, :-RECENT]) * heading[:, None]).sum(2)
         logits = logits.masked_fill(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
-        return Scores(torch.cat([logits, self.none_of_these(doubt)], 1), cells)
+        return Scores(torch.cat([logits, self.none_of_these(doubt)], 1), cells, (cells, evidence, event))
 
     @classmethod
     def fit(cls, config: RankerConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:

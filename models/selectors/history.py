@@ -27,6 +27,7 @@ from nextcell.models.selectors.stacking import fit_line, helps
 _CANDIDATES = 20
 _INPUTS = 5 + TOP + CANDIDATE_FEATURES + EVENT_FEATURES
 _OPINION = "opinion."
+_BORROWS = "borrows"  # the backbone's own evidence, where that is a ranker
 _MOST_FOR_THE_LINE = 30_000
 _FEWEST_FOR_THE_NETWORK = 3000
 _EMBED_FROM_GUESSES = 20
@@ -89,6 +90,8 @@ class History(Selector):
 
     def study(self, data: TrainingData, backbone: Backbone, device: torch.device, progress: Progress) -> None:
         """A ranker learns what windows say from every example; a selector has only the few held out."""
+        if isinstance(backbone, Ranker):
+            self.tables = self.tables | {_BORROWS: np.ones(1, bool)}
         if self.config.opinion_steps and not isinstance(backbone, Ranker | Markov) and not data.has_stays:
             self.opinion = Ranker.fit(self.config.of_opinion, data, device, progress).requires_grad_(False)
             self._note_opinion()
@@ -102,11 +105,15 @@ class History(Selector):
         if self.opinion:
             return self.opinion.prepare(windows)
         return (
-            prepare_evidence(windows, NO_COUNTS, _CANDIDATES, self.timezone)[:3] if self.reads_windows else ()
+            prepare_evidence(windows, NO_COUNTS, _CANDIDATES, self.timezone)[:3]
+            if self.reads_windows and _BORROWS not in self.tables
+            else ()
         )
 
     def features(self, ranking: Ranking, *window: Tensor) -> Features:
         guess, opinions = ranking.guess, [top_logit(ranking)]
+        if self.reads_windows and _BORROWS in self.tables:
+            window = ranking.scores.evidence
         if not window:
             return opinions[0][:, None], guess
         cells, evidence, event, *_ = window
@@ -153,7 +160,8 @@ class History(Selector):
         return full if better else simple
 
     def _with(self, tables: Tables) -> Self:
-        selector = type(self)(self.config, tables, self.timezone).to(self.line.device)
+        borrows = {_BORROWS: self.tables[_BORROWS]} if _BORROWS in self.tables else {}
+        selector = type(self)(self.config, tables | borrows, self.timezone).to(self.line.device)
         selector.opinion = self.opinion
         selector._note_opinion()
         return selector

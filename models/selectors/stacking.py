@@ -11,6 +11,7 @@ _LOOSE, _NAILED = 10.0, 1e6
 _PRIOR_WEIGHTS = (10.0, 100.0, 1000.0)
 _FEWEST_TO_CHOOSE = 50
 _STANDARD_ERRORS = 1.5  # by which a correction must lower the log loss
+_WORTH_ITS_TIME = 0.003  # the share by which it must lower the AURC
 
 
 def fit_line(numbers: Floats, right: Floats, opinions: int) -> Floats:
@@ -47,7 +48,7 @@ def fit_line(numbers: Floats, right: Floats, opinions: int) -> Floats:
 
 def helps(before: Floats, after: Floats, right: Floats) -> bool:
     gain = _losses(before, right) - _losses(after, right)
-    ranks_better = aurc(after, right > 0) < aurc(before, right > 0)
+    ranks_better = aurc(after, right > 0) < (1 - _WORTH_ITS_TIME) * aurc(before, right > 0)
     return bool(gain.mean() > _STANDARD_ERRORS * gain.std() / len(gain) ** 0.5 and ranks_better)
 
 

@@ -23,13 +23,14 @@ if __name__ == "__main__":
     folder.mkdir()
     # So that a small model has every optional part.
     ranker._EMBED_FROM_EXAMPLES, stacking._STANDARD_ERRORS = 0, -100
+    stacking._WORTH_ITS_TIME = -1
     history._FEWEST_FOR_THE_NETWORK = 0
     town = {"devices": 30, "cells": 9}
     for seed in range(100):
         model = quick_model(
             city(**town, duration="8h"), seed=seed, set=("steps=60", "hidden=8", "embedding=2")
         )
-        if model.network.selector.tables.keys() == {"line", "embedded"}:
+        if model.network.selector.tables.keys() >= {"line", "embedded"}:
             break
     registry = Registry(str(folder / "registry"))
     registry.promote(registry.publish(model, "a sample").version)
