@@ -30,7 +30,7 @@ class LoadOptions(TypedDict, total=False):
     selector: Sequence[str]
 
 
-class PredictorOptions(TypedDict, total=False):
+class PredictorOptions(LoadOptions, total=False):
     retention: str | float | timedelta
     target_error: float | None
     fixed_threshold: bool
@@ -45,29 +45,9 @@ class PredictorOptions(TypedDict, total=False):
     time_format: str | None
     encoding: str
     timezone: str
-    device: Literal["auto", "cpu", "cuda"]
-    backbone: Sequence[str]
-    selector: Sequence[str]
 
 
-class ReplayOptions(TypedDict, total=False):
-    retention: str | float | timedelta
-    target_error: float | None
-    fixed_threshold: bool
-    max_waste: float | None
-    min_lead: str | float | timedelta
-    warm_for: str | float | timedelta
-    no_triggers: bool
-    batch_size: int
-    ue: str | None
-    cell: str | None
-    time: str | None
-    time_format: str | None
-    encoding: str
-    timezone: str
-    device: Literal["auto", "cpu", "cuda"]
-    backbone: Sequence[str]
-    selector: Sequence[str]
+class ReplayOptions(PredictorOptions, total=False):
     capacity: int | None
     miss_cost: float
     waste_cost: float

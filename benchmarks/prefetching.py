@@ -37,7 +37,8 @@ def main():
     for log, _, cut in (entry.rpartition(":") for entry in parser.parse_args().logs):
         started = time.process_time()
         name, model = Path(log).name.partition(".")[0], nextcell.train(log, until=cut, retention="none")
-        training = f"{time.process_time() - started:.0f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        training = f"{time.process_time() - started:.0f} s, {peak:.1f} GB"
         for seconds in FETCH_SECONDS:
             summary, size, replaying, reporting = replay(log, model, cut, min_lead=seconds, warm_for=0)
             cache = summary["cache"]

@@ -23,13 +23,18 @@ def annotation(field):
 
 
 def module():
-    classes = [
-        f"\n\nclass {name.title()}Options(TypedDict, total=False):\n"
-        + "".join(
-            f"    {f.name}: {annotation(f)}\n" for group in getattr(groups, name) for f in fields(group)
-        )
-        for name in ("TRAIN", "LOAD", "PREDICTOR", "REPLAY", "COMPARE")
-    ]
+    classes = []
+    for name, base in {
+        "TRAIN": "",
+        "LOAD": "",
+        "PREDICTOR": "LOAD",
+        "REPLAY": "PREDICTOR",
+        "COMPARE": "",
+    }.items():
+        own = [group for group in getattr(groups, name) if group not in getattr(groups, base, ())]
+        parent = f"{base.title()}Options" if base else "TypedDict"
+        classes.append(f"\n\nclass {name.title()}Options({parent}, total=False):\n")
+        classes += [f"    {field.name}: {annotation(field)}\n" for group in own for field in fields(group)]
     return OPENING + "".join(classes)
 
 

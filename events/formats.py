@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from datetime import date, time
 from itertools import chain
@@ -13,6 +12,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from nextcell.events import quotes
 from nextcell.events.batch import TIME
 from nextcell.events.decode import id_text
 from nextcell.events.fields import Fields, Layout, LayoutError
@@ -28,7 +28,7 @@ _EXACT_FLOATS = {pl.Float32: 2**24, pl.Float64: 2**53}  # whole numbers up to he
 
 
 def from_csv(fields: Fields, pieces: Iterator[tuple[int, str]]) -> Iterator[Table]:
-    """Each piece is whole lines, with the number of its first. A row is one line, so damage stays in it."""
+    """Each piece is whole lines, with the number of its first."""
     if (first := next(pieces, None)) is None:
         return
     opening = first[1]
@@ -47,10 +47,9 @@ def from_csv(fields: Fields, pieces: Iterator[tuple[int, str]]) -> Iterator[Tabl
     below_header = "".join(opening.split("\n", header_line)[header_line:])
     for first_line, text in chain([(header_line + 1, below_header)], pieces):
         lines = pl.read_lines(f"\n{text}".encode())[1:].to_series()
-        parsable, misquoted = lines, lines.is_null()
-        if '"' in text:
-            parsable, misquoted = _check_quotes(lines, separator)
-        body = parsable.str.join("\n").item()
+        parsable = quotes.mend(lines, separator, len(names), used(layout)) if '"' in text else lines
+        misquoted = parsable.is_null()
+        body = parsable.fill_null("").str.join("\n").item()
         rows = pl.read_csv(
             f"{separator * len(names)}\n{body}\n".encode(),  # polars takes the width from the first row
             has_header=False,
@@ -58,7 +57,7 @@ def from_csv(fields: Fields, pieces: Iterator[tuple[int, str]]) -> Iterator[Tabl
             schema=dict.fromkeys(columns, pl.String),
             truncate_ragged_lines=True,
         )[1 : len(lines) + 1].select(tidy([*map(column, used(layout)), BEYOND_HEADER]))
-        filled = lines.str.contains(f'[^\\s"\\x{ord(separator):02x}]')
+        filled = parsable.str.contains(f'[^\\s"\\x{ord(separator):02x}]').fill_null(True)
         rows = rows.with_columns(lines.alias(LINE), misquoted.alias(MISQUOTED)).filter(filled)
         yield Table(rows, np.flatnonzero(filled.to_numpy()) + first_line, layout, names)
 
@@ -174,24 +173,3 @@ def _marking_rounded(ids: pl.Series) -> pl.Series:
     if all(int(float(text)) == int(text) and (len(text) > 16 or text.endswith("0")) for text in long):
         return ids.replace(long, [f"{float(text):.14E}" for text in long]) if long else ids
     return ids
-
-
-def _check_quotes(lines: pl.Series, separator: str) -> tuple[pl.Series, pl.Series]:
-    """Mend or blank the lines with odd quotes, for which polars would refuse the whole file."""
-    between = f"\\x{ord(separator):02x}"
-    value = f'''( *"([^"]|"")*" *|[^"{between}]*)'''
-    odd = (~lines.str.contains(f"^{value}({between}{value})*$")).arg_true()
-    mended = pl.Series([_requoted(line, separator) for line in lines.gather(odd)], dtype=pl.String)
-    lines = lines.str.replace_all(""" *("([^"]|"")*") *""", "${1}").scatter(odd, mended)
-    return lines.fill_null(""), lines.is_null()
-
-
-def _requoted(line: str, separator: str) -> str | None:
-    """A quote within a value is text, as in 10" tablet. ="007" is how an id is kept from a spreadsheet."""
-    try:
-        values = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return None
-    return separator.join(
-        '"' + re.sub(r'^="(.*)"$', r"\1", value).replace('"', '""') + '"' for value in values
-    )

@@ -36,6 +36,7 @@ def read(tmp_path):
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.rstrip(),
+        CLEAN.replace("timestamp", "timestamp,note").replace("11\n", '11,"two\n\nlines, here"\n'),
         "Handovers, June\n\n" + CLEAN,
         CLEAN.replace("ue_id,cell_id,timestamp", "UE ID,Cell_Id,TIMESTAMP"),
         CLEAN.replace("007", '"007"'),
