@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import atexit
 import gc
 import io
 import logging
@@ -39,10 +38,9 @@ app.add_typer(models_app, name="models")
 def main() -> None:
     # Libraries log each failed attempt; what the user needs is the one line in which it ends.
     logging.getLogger().addHandler(logging.NullHandler())
-    # Imports and batches make many small objects and few cycles. Collecting as often as usual, and once
-    # more on the way out, would add seconds to each command.
+    # Imports and batches make many small objects and few cycles. Collecting as often as usual would add
+    # a second to each command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
