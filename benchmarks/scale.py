@@ -24,7 +24,9 @@ SOAK_DEVICES, SOAK_RATE = 50_000, 2_000
 
 
 def megabytes(worker):
-    return psutil.Process(worker.process.pid).memory_info().rss / 2**20
+    """Without mapped libraries, which the system pages in and out as it likes."""
+    memory = psutil.Process(worker.process.pid).memory_info()
+    return (memory.rss - memory.shared) / 2**20
 
 
 def logged_at(worker, text):

@@ -15,6 +15,7 @@ from nextcell.events.windows import Windows
 from nextcell.models.backbones.candidates import (
     CANDIDATE_FEATURES,
     EVENT_FEATURES,
+    MARKOV,
     MARKOV_PER_MILLE,
     MOST_CANDIDATES,
     RECENT,
@@ -36,6 +37,8 @@ _MOST_HELD_OUT = 10_000
 _BLIND_SHARE = 0.1  # of examples see no shared counts, as in a district that the model never saw
 _EMBED_FROM_EXAMPLES = 200_000  # on smaller logs, embeddings only learn noise
 _EMBED_FROM_VISITS = 20
+# On a small log the network is noisy, so its probabilities are averaged with the Markov baseline's.
+_WORTH_OF_MARKOV, _LEAST_SHARE = 1500, 0.05  # in examples; of the average
 EVENT_INPUTS = EVENT_FEATURES + 2
 
 
@@ -113,7 +116,12 @@ class Ranker(Backbone):
             heading = self.route(torch.cat([recent, doubt], 1))  # [batch, embedding]
             logits = logits + (self.arrival(rows[:, :-RECENT]) * heading[:, None]).sum(2)
         logits = logits.masked_fill(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
-        return Scores(torch.cat([logits, self.none_of_these(doubt)], 1), cells, (cells, evidence, event))
+        logits = torch.cat([logits, self.none_of_these(doubt)], 1)
+        if self._markov_share:
+            markov = evidence[:, :, MARKOV].expm1()
+            markov = torch.cat([markov, (1 - markov.sum(1, keepdim=True)).clamp_min(0)], 1)
+            logits = logits.float().softmax(1).lerp(markov, self._markov_share).log().clamp_min(IMPOSSIBLE)
+        return Scores(logits, cells, (cells, evidence, event))
 
     @classmethod
     def fit(cls, config: RankerConfig, data: TrainingData, device: torch.device, progress: Progress) -> Self:
@@ -143,6 +151,8 @@ class Ranker(Backbone):
             schedule,
             lambda n: progress("Training", n, steps),
         )
+        share = _WORTH_OF_MARKOV / (_WORTH_OF_MARKOV + data.fitting_count)
+        ranker._use(ranker.tables | {"markov_share": np.array([share * (share >= _LEAST_SHARE)])})
         return ranker
 
     def absorb(self, data: TrainingData) -> None:
@@ -150,6 +160,7 @@ class Ranker(Backbone):
 
     def _use(self, tables: Tables) -> None:
         self.tables, self.counts = tables, as_counts(tables)
+        self._markov_share = float(tables.get("markov_share", [0])[0])
         embedded = np.r_[False, np.isin(tables["cell"], tables["embedded_cell"])]
         self._embedding_row = np.cumsum(embedded) * embedded  # by `Candidates.known`; row 0 is for all others
 
