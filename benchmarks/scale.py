@@ -68,7 +68,7 @@ def soak(running, folder, minutes):
         backlog = replace(backlog, time=np.arange(len(backlog)) + time.time_ns() // 1000)
         for name, frozen_s, rounds, part in (
             ("slow", 0.9, 20, backlog[:250_000]),
-            ("away", 45, 1, backlog[250_000:]),
+            ("away", 30, 1, backlog[250_000:]),
         ):
             worker.process.send_signal(signal.SIGSTOP)
             fill_input(cluster.kafka, part)

@@ -56,8 +56,8 @@ def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
     metrics = Metrics(engine.settings, health)
     watcher = ModelWatcher(registry, engine, device, metrics)
     with serving(metrics.registry, health, settings) as url:
-        logger.info("metrics at %s", url)
         watcher.start_up()
+        logger.info("metrics at %s", url)
         if engine.model is None:
             logger.warning("%s has no model yet; abstaining until one is published", registry.location)
         gc.freeze()  # or each full collection would walk all of torch, and pause the input

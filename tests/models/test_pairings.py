@@ -58,7 +58,7 @@ def test_a_listed_neighbour_is_a_candidate_even_for_a_cell_never_seen(past, tmp_
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        ("cell_id,next\na,b\n", "no column named neighbour_id"),
+        ("cell_id,next\na,b\n", "has no neighbour_id"),
         ("cell_id,neighbour_id\na,b\nc,\n", "line 3: neighbour_id is missing"),
         ("cell_id,neighbour_id\n", "lists no neighbours"),
     ],
