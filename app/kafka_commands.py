@@ -31,6 +31,7 @@ from nextcell.options import (
 )
 from nextcell.producers.settings import BridgeSettings, CitySettings, PaceSettings
 from nextcell.stream.settings import EngineSettings, InputSettings, WorkerSettings
+from nextcell.stream.worker.heap import share_one_heap
 
 kafka_app = typer.Typer()
 
@@ -55,6 +56,7 @@ def serve(
 ) -> None:
     """Run a worker on Kafka. Start more to share the partitions."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(check))  # until there is anything to hand over
+    share_one_heap()
     from nextcell import display
     from nextcell.arguments import one_thread, sites_from
     from nextcell.events.plugins import decoder_for

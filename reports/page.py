@@ -22,7 +22,7 @@ td + td { white-space: nowrap; } th { vertical-align: bottom; }
 .marked { background: #eaf2fb; font-weight: 600; }
 figure { display: inline-block; vertical-align: top; margin: 0.5rem 0; width: min(100%, 32rem); }
 img { width: 100%; } figcaption { font-size: 0.9rem; color: #4a5568; }
-@media (min-width: 40rem) { figure, .scroll { margin-right: 1.5rem; } }
+@media (min-width: 40rem) { figure, .scroll { margin-right: 1.5rem; } figure { width: 27rem; } }
 @media (max-width: 30rem) {
   th, td { padding: 0.25rem 0.3rem; font-size: 0.8rem; } .lead { font-size: 1.05rem; }
 }

@@ -1,11 +1,9 @@
 """A worker's life: start, serve until told to stop or until something fails, hand over."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
-import platform
 import signal
 import threading
 import time
@@ -42,13 +40,11 @@ logger = logging.getLogger(__name__)
 STALL_S = 120
 _UNHEALTHY_S = 30
 _STOP_S = 20
-_M_ARENA_MAX = -8  # of glibc's mallopt
 
 
 def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
     """Returns after SIGINT or SIGTERM, with everything written and committed. Raises on any failure."""
     engine, settings = orders.engine, orders.settings
-    _share_one_heap()
     partitions = asyncio.run(ensure_worker_topics(orders.kafka, orders.inputs.rekey))
     asyncio.run(position_new_group(orders.kafka, orders.start, partitions))
     report_deleted_input(orders.kafka.changelog)
@@ -63,12 +59,6 @@ def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
         gc.freeze()  # or each full collection would walk all of torch, and pause the input
         with watcher.watching():
             uvloop.run(Worker(orders, metrics, health).run(partitions))
-
-
-def _share_one_heap() -> None:
-    """One thread recovers a window and another replaces it. With a heap each, that doubles its memory."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Worker:
