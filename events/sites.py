@@ -34,8 +34,7 @@ class Sites:
         return _sites_of(self.table, cells)
 
     def lacks(self, cells: Ints) -> Flags:
-        """Without a table, no cell is missing from it."""
-        return _places(self.table, cells) < 0 if len(self) else np.zeros(len(cells), bool)
+        return _places(self.table, cells) < 0
 
 
 EACH_CELL_A_SITE = Sites({})

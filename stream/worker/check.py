@@ -128,7 +128,7 @@ async def _check_sample(orders: Orders, partitions: int) -> AsyncIterator[Findin
         for part in sample.values():
             check_keys(part)
         devices = {partition: list(set(part.events.device_id)) for partition, part in sample.items()}
-        # As if another worker held one more partition, since several may share them.
+        # Several workers may share the partitions, and then none sees them all.
         states = {partition: State() for partition in sample}
         check_new_devices(devices, states, partitions, orders.inputs.trust_keys, sees_all=False)
         yield Finding(True, "they are keyed by device")
