@@ -10,10 +10,11 @@ from pathlib import Path
 
 import httpx
 import orjson
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
+from nextcell.events.commits import commits_of
 from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.topics import ensure_input_topic
 from nextcell.producers.publisher import publish
@@ -21,12 +22,6 @@ from nextcell.producers.settings import PaceSettings
 from tests.forking import Forked
 
 NEXTCELL = str(Path(sys.executable).with_name("nextcell"))
-# A new broker makes its topic of offsets when it is first asked.
-COORDINATOR_STARTING = (
-    errors.GroupCoordinatorNotAvailableError,
-    errors.GroupLoadInProgressError,
-    errors.NotCoordinatorForGroupError,
-)
 
 
 def wait_for(condition, timeout=90, explain=lambda: ""):
@@ -187,13 +182,8 @@ class Cluster:
         return [orjson.loads(record.value) for topic in topics for record in self.records(topic)]
 
     def committed(self, topic=None):
-        try:
-            offsets = self.admin(lambda admin: admin.list_consumer_group_offsets(self.kafka.prefix))
-        except COORDINATOR_STARTING:
-            return 0
-        return sum(
-            max(at.offset, 0) for tp, at in offsets.items() if tp.topic == (topic or self.kafka.handovers)
-        )
+        offsets = self.admin(lambda admin: commits_of(admin, self.kafka.prefix))
+        return sum(at.offset for tp, at in offsets.items() if tp.topic == (topic or self.kafka.handovers))
 
     def rewind(self):
         def commit(consumer, partitions):

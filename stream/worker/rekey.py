@@ -19,6 +19,7 @@ from aiokafka import OffsetAndMetadata, TopicPartition, errors
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nextcell.events.arrays import Ints
+from nextcell.events.commits import commits_of
 from nextcell.events.decode import encode
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import open_admin, open_reader
@@ -162,12 +163,8 @@ class Rekeyer:
         return lanes
 
     async def _commits(self, admin: Any, group: str) -> dict[TopicPartition, OffsetAndMetadata]:
-        found = await admin.list_consumer_group_offsets(group)
-        return {
-            tp: commit
-            for tp, commit in found.items()
-            if tp.topic == self._kafka.handovers and commit.offset >= 0
-        }
+        found = await commits_of(admin, group)
+        return {tp: commit for tp, commit in found.items() if tp.topic == self._kafka.handovers}
 
     def _copies(self, records: list[Any], answer_from: int) -> list[_Copy]:
         kafka, wiring = self._kafka, self._wiring

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewTopic, RecordsToDelete
@@ -20,9 +21,13 @@ def test_windows_come_back_whole_from_a_compacted_changelog(cluster, serve, even
         cluster.publish(part)
         cluster.drain()
     worker.stop()
-    wait_for(
-        lambda: len(cluster.records(cluster.kafka.changelog)) < cluster.size(cluster.kafka.changelog) / 2
-    )
+
+    def is_compacted():
+        kept = Counter(record.partition for record in cluster.records(cluster.kafka.changelog))
+        return all(kept[tp.partition] < end for tp, end in ends.items())
+
+    ends = cluster.consume(cluster.kafka.changelog, lambda consumer, all_of: consumer.end_offsets(all_of))
+    wait_for(is_compacted)
     cluster.publish(events[6000:])
     worker = serve()
     assert assert_nothing_lost(cluster, events, model) == 0

@@ -161,13 +161,16 @@ def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, eve
         pytest.skip(problem)
     with broker.running() as own:
         cluster = Cluster(own.address, tmp_path)
-        worker = cluster.serve(registry.location, "--fixed-threshold", "--batch-size", 16)
+        worker = cluster.serve(
+            registry.location, "--fixed-threshold", "--batch-size", 8, "--checkpoint-s", 0.05
+        )
         try:
             cluster.publish(events[:5000])
-            worker.until(lambda: worker.inputs > 0)
+            committed = worker.until(cluster.committed)
             assert worker.inputs < 5000
             own.kill()
             own.start()
+            assert cluster.committed() >= committed  # asked while the broker is still loading its groups
             cluster.publish(events[5000:])
             assert_nothing_lost(cluster, events, model)
             assert worker.get("healthz")[0] == 200

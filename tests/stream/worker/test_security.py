@@ -1,5 +1,6 @@
 """On a broker of its own, with TLS, SASL and access control."""
 
+import asyncio
 import base64
 import json
 import os
@@ -14,6 +15,9 @@ import pytest
 import trustme
 from aiokafka.admin import NewTopic
 
+from nextcell.events.errors import NextcellError
+from nextcell.events.kafka import open_admin
+from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.logs import write_log
 from tests import broker
 from tests.cluster import NEXTCELL, Cluster, wait_for
@@ -186,6 +190,20 @@ def test_every_command_works_with_just_the_rights_that_are_printed(cluster, log_
     wait_for(lambda: worker.inputs == 3001, explain=cluster.logs)
     worker.stop()
     assert PASSWORD not in cluster.logs()
+
+
+def test_an_error_for_the_whole_group_is_never_read_as_having_no_commits(secure):
+    """A refusal comes in the same field as the error of a coordinator that is still loading."""
+    kafka = KafkaSettings(
+        **{name.lower(): value for name, value in secure[1]["PLAIN"].items()} | {"sasl_username": "limited"}
+    )
+
+    async def ask():
+        async with open_admin(kafka) as admin:
+            return await admin.list_consumer_group_offsets("closed", group_coordinator_id=1)
+
+    with pytest.raises(NextcellError, match="GroupAuthorizationFailed"):
+        asyncio.run(ask())
 
 
 @pytest.mark.parametrize(
