@@ -170,7 +170,7 @@ def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, eve
             assert worker.inputs < 5000
             own.kill()
             own.start()
-            assert cluster.committed() >= committed  # asked while the broker is still loading its groups
+            assert cluster.committed() >= committed  # the broker may still be loading its groups
             cluster.publish(events[5000:])
             assert_nothing_lost(cluster, events, model)
             assert worker.get("healthz")[0] == 200
