@@ -50,8 +50,10 @@ class Source:
             )
 
         async def read_topic(kafka: KafkaSettings) -> None:
-            async for records in newest_records(kafka, await ensure_input_topic(kafka), settings.max_events):
-                add(_sharing_ids(receive(records, self.decoder, forgotten).events))
+            async for source, records in newest_records(
+                kafka, await ensure_input_topic(kafka), settings.max_events
+            ):
+                add(_sharing_ids(receive(source, records, self.decoder, forgotten).events))
 
         if self.kafka and not self.logs:
             asyncio.run(read_topic(self.kafka))

@@ -50,29 +50,31 @@ class Forgotten:
         place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
         return np.where(known[place] == keys, moments[place], NEVER)
 
-    def was_sent_before(self, device_id: str, record: Any, received: int, requested: int) -> bool:
+    def was_sent_before(
+        self, device_id: str, source: TopicPartition, offset: int, received: int, requested: int
+    ) -> bool:
         """A producer's clock may be ahead, so offsets count too, for as long as it could be."""
-        ends = self._ends[int(keys_of([device_id])[0])].get(record.topic, [])
-        before_end = record.partition < len(ends) and record.offset < ends[record.partition]
+        ends = self._ends[int(keys_of([device_id])[0])].get(source.topic, [])
+        before_end = source.partition < len(ends) and offset < ends[source.partition]
         return received <= requested + _CLOCKS_APART * bool(before_end)
 
     def covers(self, device_ids: Sequence[str], moments: Ints) -> Flags:
         requested = self.when(device_ids)
         return moments <= requested
 
-    def take(self, records: Sequence[Any]) -> None:
+    def take(self, topic: str, records: Sequence[Any]) -> None:
         for record in records:
             try:
                 request = orjson.loads(record.value)
                 require(
                     request["format_version"] == FORMAT_VERSION,
-                    f"{record.topic} holds a request in a later format; upgrade nextcell",
+                    f"{topic} holds a request in a later format; upgrade nextcell",
                 )
                 key = int.from_bytes(bytes.fromhex(record.key.decode())[:8], signed=True)
                 self._ends[key] = request["input_ends"]
                 self._by_key[key] = max(self._by_key.get(key, 0), int(request["forget_until_us"]))
             except (ValueError, KeyError, TypeError, AttributeError):
-                logger.warning("offset %d of %s is not a request of ours", record.offset, record.topic)
+                logger.warning("offset %d of %s is not a request of ours", record.offset, topic)
         if records:
             self._sorted = np.array(sorted(self._by_key.items()), np.int64).reshape(-1, 2).T.copy()
             self.revision += 1
@@ -114,7 +116,7 @@ async def following(kafka: KafkaSettings) -> AsyncIterator[tuple[Forgotten, "asy
     forgotten, partition = Forgotten(), TopicPartition(kafka.control, 0)
 
     async def read_on() -> None:
-        forgotten.take((await reader.getmany(timeout_ms=500)).get(partition, []))
+        forgotten.take(kafka.control, (await reader.getmany(timeout_ms=500)).get(partition, []))
 
     async def follow() -> None:
         while True:

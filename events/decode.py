@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from datetime import time as time_of_day
 from functools import lru_cache, partial
+from itertools import repeat, starmap
 from numbers import Integral, Real
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ Getter = Callable[[Any], Any]
 Parse = Callable[[Any], Any]
 
 ROUNDED_ID = r"^\d([.,]\d+)?[Ee]\+\d+$"
+_NUMBERS = frozenset({int, float})
+_NO_EVENT = "?", "?", 0  # stands in for a record that has a fault
 _SHAPES = 256  # sets of keys whose layout is remembered
 _EARLY_STAMP = 300 * SECOND  # how far a record's own date may trail the event in it
 
@@ -92,38 +95,21 @@ class Decoder:
 
     def decode(self, values: Sequence[Any], offsets: Ints) -> Decoded:
         """Read each record as one event."""
-        parse, getter_for, formatted = self._parse, self._getter_for, bool(self.times.format)
-        devices: list[str] = []
-        cells: list[str] = []
-        stamps: list[Any] = []
         faults: dict[int, Fault] = {}
+        devices, cells, stamps = self._columns(values, faults)
+        devices, cells = _as_ids(devices, DEVICE, faults), _as_ids(cells, CELL, faults)
         texts: dict[int, tuple[str, ...]] = {}
-        for row, value in enumerate(values):
-            try:
-                record = parse(value)
-                if type(record) is not dict and not isinstance(record, Mapping):
-                    raise BadRecordError("not_json", f"the record is not an object with {', '.join(FIELDS)}")
-                device, cell, stamp = getter_for(*record)(record)
-                if type(device) is not str or not 0 < len(device) <= MAX_ID_LENGTH:
-                    device = _as_id(device, DEVICE)
-                if type(cell) is not str or not 0 < len(cell) <= MAX_ID_LENGTH:
-                    cell = _as_id(cell, CELL)
-                if formatted or (type(stamp) is not float and type(stamp) is not int):
-                    texts[row], stamp = _as_time_texts(stamp), 0
-            except BadRecordError as error:
-                faults[row], device, cell, stamp = error.args, "", "", 0
-            except orjson.JSONDecodeError as error:
-                faults[row] = "not_json", f"the record is not one whole JSON object: {error.msg}"
-                device, cell, stamp = "", "", 0
-            devices.append(device)
-            cells.append(cell)
-            stamps.append(stamp)
+        if self.times.format or not _NUMBERS.issuperset(map(type, stamps)):
+            stamps = _each(self._as_stamp, faults, 0, stamps)
+            texts = {
+                row: text for row, text in enumerate(stamps) if type(text) is tuple and row not in faults
+            }
+            stamps = [0 if type(stamp) is tuple else stamp for stamp in stamps]
 
         time, second_pass = self._read_times(stamps, texts)
         for row in times.unusable(time).nonzero()[0].tolist():
-            faults[row] = times.fault(
-                time[row], " ".join(texts.get(row, [str(stamps[row])])), self.times.format
-            )
+            original = " ".join(texts.get(row, [str(stamps[row])]))
+            faults.setdefault(row, times.fault(time[row], original, self.times.format))
         for field, ids in ((DEVICE, devices), (CELL, cells)):
             if "+" in "".join(ids):
                 faults |= {
@@ -135,7 +121,21 @@ class Decoder:
             events, second_pass, faults = events[good], second_pass[good], dict(sorted(faults.items()))
         return Decoded(events, faults, second_pass)
 
-    def _read_times(self, stamps: list[Any], texts: dict[int, tuple[str, ...]]) -> tuple[Ints, Ints]:
+    def _columns(self, values: Sequence[Any], faults: dict[int, Fault]) -> list[list[Any]]:
+        """Each step takes all the records, so that no Python code runs for one that needs no attention."""
+        parse = self._parse
+        if parse is parse_json and all(values) and max(map(len, values), default=0) <= MAX_RECORD_BYTES:
+            parse = orjson.loads
+        records = _each(parse, faults, {}, values)
+        if not {dict}.issuperset(map(type, records)):
+            records = _each(_as_mapping, faults, {}, records)
+        rows = _each(call, faults, _NO_EVENT, starmap(self._getter_for, records), records)
+        return [list(map(itemgetter(field), rows)) for field in range(len(FIELDS))]
+
+    def _as_stamp(self, value: object) -> object:
+        return value if type(value) in _NUMBERS and not self.times.format else _as_time_texts(value)
+
+    def _read_times(self, stamps: Sequence[Any], texts: dict[int, tuple[str, ...]]) -> tuple[Ints, Ints]:
         time, second_pass = times.from_numbers(np.array(stamps, np.float64)), np.zeros(len(stamps), np.int64)
         texts |= {row: (str(stamps[row]),) for row in (time == times.COMPACT).nonzero()[0].tolist()}
         for width in set(map(len, texts.values())):
@@ -168,6 +168,39 @@ def encode(events: EventBatch) -> list[bytes]:
         orjson.dumps({DEVICE: device, CELL: cell, TIME: time})
         for device, cell, time in zip(*columns, strict=True)
     ]
+
+
+def _each(
+    function: Callable[..., Any], faults: dict[int, Fault], otherwise: object, *columns: Iterable[Any]
+) -> list[Any]:
+    """Like `map`. A row that is refused gets `otherwise`, and keeps the first fault that it had."""
+    results: list[Any] = []
+    remaining = map(function, *columns)
+    while True:
+        try:
+            results += remaining
+            return results
+        except BadRecordError as error:
+            faults.setdefault(len(results), error.args)
+        except orjson.JSONDecodeError as error:
+            faults[len(results)] = "not_json", f"the record is not one whole JSON object: {error.msg}"
+        results.append(otherwise)
+
+
+def _as_mapping(record: object) -> object:
+    if not isinstance(record, Mapping):
+        raise BadRecordError("not_json", f"the record is not an object with {', '.join(FIELDS)}")
+    return record
+
+
+def _as_ids(values: list[Any], field: str, faults: dict[int, Fault]) -> list[str]:
+    if (
+        {str}.issuperset(map(type, values))
+        and all(values)
+        and max(map(len, values), default=0) <= MAX_ID_LENGTH
+    ):
+        return values
+    return _each(_as_id, faults, _NO_EVENT[0], values, repeat(field))
 
 
 def _refuse(fault: Fault, record: object) -> None:

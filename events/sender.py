@@ -3,13 +3,15 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch
 
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import client_options, connected
@@ -35,8 +37,8 @@ class Receipt:
 class Sender:
     """aiokafka holds one waiting batch per partition and makes the next one wait, which bounds memory."""
 
-    def __init__(self, producer: AIOKafkaProducer) -> None:
-        self._producer = producer
+    def __init__(self, producer: AIOKafkaProducer, is_transactional: bool) -> None:
+        self._producer, self._is_transactional = producer, is_transactional
         self._pending: deque[asyncio.Future[Any]] = deque()
 
     async def send(
@@ -45,21 +47,37 @@ class Sender:
         partition: int,
         messages: Iterable[Message],
         headers: Iterable[Headers] | None = None,
+        compress: bool = True,
     ) -> list[Receipt]:
         """Queue the messages in order. They are safe only after `flush`."""
         self._check_acknowledged()
-        receipts = []
-        now_ms = int(time.time() * 1000)
-        batch = self._producer.create_batch()
-        for (key, value), extra in zip(messages, headers or repeat([]), strict=False):
-            if batch.append(timestamp=now_ms, key=key, value=value, headers=extra) is None:
-                receipts.append(await self._queue(batch, topic, partition))
+        receipts: list[Receipt] = []
+        for batch in self._batches(messages, headers or repeat([]), compress):
+            if receipts:
                 await asyncio.sleep(0)  # a long run must not hold up other work
-                batch = self._producer.create_batch()  # which never refuses its first record
-                batch.append(timestamp=now_ms, key=key, value=value, headers=extra)
-        if batch.record_count():
-            receipts.append(await self._queue(batch, topic, partition))
+            acknowledged = await self._producer.send_batch(batch, topic, partition=partition)
+            self._pending.append(acknowledged)
+            receipts.append(Receipt(acknowledged, batch.record_count()))
         return receipts
+
+    def _batches(
+        self, messages: Iterable[Message], headers: Iterable[Headers], compress: bool
+    ) -> Iterator[BatchBuilder]:
+        """Filled through the compiled builder within, which takes a third of the time of its wrapper."""
+        now_ms, waiting = int(time.time() * 1000), zip(messages, headers, strict=False)
+        # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
+        codec = DefaultRecordBatch.CODEC_SNAPPY if compress else DefaultRecordBatch.CODEC_NONE
+        first = next(waiting, None)
+        while first:
+            batch = BatchBuilder(_BATCH_BYTES, codec, is_transactional=self._is_transactional)
+            append, count, records, first = batch._builder.append, 0, chain([first], waiting), None
+            for (key, value), extra in records:
+                if append(count, now_ms, key, value, extra) is None:  # never for a batch's first record
+                    first = (key, value), extra
+                    break
+                count += 1
+            batch._relative_offset = count
+            yield batch
 
     async def flush(self) -> None:
         """Return once Kafka has all that was queued, or raise."""
@@ -85,22 +103,14 @@ class Sender:
             self._pending[0].result()  # a failure stays in the queue, so no later flush can succeed
             self._pending.popleft()
 
-    async def _queue(self, batch: Any, topic: str, partition: int) -> Receipt:
-        acknowledged = await self._producer.send_batch(batch, topic, partition=partition)
-        self._pending.append(acknowledged)
-        return Receipt(acknowledged, batch.record_count())
-
 
 @asynccontextmanager
 async def open_sender(kafka: KafkaSettings, transactional_id: str | None = None) -> AsyncIterator[Sender]:
-    # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
     producer = AIOKafkaProducer(
         **client_options(kafka),
         enable_idempotence=True,
         transactional_id=transactional_id,
         retry_backoff_ms=10,  # a transaction is retried until the one before it has ended
-        compression_type="snappy",
-        max_batch_size=_BATCH_BYTES,
     )
     async with connected(producer, kafka):
-        yield Sender(producer)
+        yield Sender(producer, transactional_id is not None)

@@ -3,6 +3,8 @@
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,20 @@ from nextcell.events.kafka_settings import KafkaSettings
 FIRST_RECEIVED = "nextcell-received-ms"  # a header
 _SILENCE_S = 60
 _MILLISECOND = 1000
+_OFFSET, _VALUE = attrgetter("offset"), attrgetter("value")
 
 
 @dataclass(frozen=True)
 class Received:
+    source: TopicPartition
     events: EventBatch
     records: Sequence[Any]  # aiokafka's, one for each event
     dead_letters: list[DeadLetter]
     forgotten: int  # events left out, since their device was forgotten after they were sent
+
+    @cached_property
+    def device_keys(self) -> list[bytes]:
+        return list(map(str.encode, self.events.device_id.tolist()))
 
 
 def received_at(record: Any) -> int:
@@ -33,14 +41,16 @@ def received_at(record: Any) -> int:
     return int(dict(record.headers).get(FIRST_RECEIVED) or record.timestamp) * _MILLISECOND
 
 
-def receive(records: Sequence[Any], decoder: Decoder, forgotten: Forgotten) -> Received:
-    offsets = np.array([record.offset for record in records], np.int64)
-    decoded, letters = decoder.decode([record.value for record in records], offsets), []
+def receive(
+    source: TopicPartition, records: Sequence[Any], decoder: Decoder, forgotten: Forgotten
+) -> Received:
+    offsets = np.fromiter(map(_OFFSET, records), np.int64, len(records))
+    decoded, letters = decoder.decode(list(map(_VALUE, records)), offsets), []
     for row, fault in decoded.faults.items():
         record = records[row]
-        source = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+        origin = {"topic": source.topic, "partition": source.partition, "offset": record.offset}
         letters.append(
-            DeadLetter(*fault, source, record.value or b"", record.key and record.key[: 4 * MAX_ID_LENGTH])
+            DeadLetter(*fault, origin, record.value or b"", record.key and record.key[: 4 * MAX_ID_LENGTH])
         )
     if letters:
         records = [record for row, record in enumerate(records) if row not in decoded.faults]
@@ -53,18 +63,20 @@ def receive(records: Sequence[Any], decoder: Decoder, forgotten: Forgotten) -> R
             row
             for row in np.flatnonzero(requested != NEVER).tolist()
             if forgotten.was_sent_before(
-                events.device_id[row], records[row], received_at(records[row]), requested[row]
+                events.device_id[row], source, records[row].offset, received_at(records[row]), requested[row]
             )
         }
         if erased:
             kept = [row for row in range(len(events)) if row not in erased]
             return Received(
-                events[np.array(kept, np.int64)], [records[row] for row in kept], letters, len(erased)
+                source, events[np.array(kept, np.int64)], [records[row] for row in kept], letters, len(erased)
             )
-    return Received(events, records, letters, 0)
+    return Received(source, events, records, letters, 0)
 
 
-async def newest_records(kafka: KafkaSettings, partitions: int, most: int) -> AsyncIterator[list[Any]]:
+async def newest_records(
+    kafka: KafkaSettings, partitions: int, most: int
+) -> AsyncIterator[tuple[TopicPartition, list[Any]]]:
     """About `most` of the input that is there now, the same share of each partition, in lists from one."""
     unread = [TopicPartition(kafka.handovers, partition) for partition in range(partitions)]
     async with open_reader(kafka) as reader:
@@ -76,7 +88,7 @@ async def newest_records(kafka: KafkaSettings, partitions: int, most: int) -> As
         heard = time.monotonic()
         while unread := [p for p in unread if await reader.position(p) < end[p]]:
             for partition, fetched in (await reader.getmany(*unread, timeout_ms=200)).items():
-                yield [record for record in fetched if record.offset < end[partition]]
+                yield partition, [record for record in fetched if record.offset < end[partition]]
                 heard = time.monotonic()
             if time.monotonic() - heard > _SILENCE_S:
                 raise NextcellError(f"Kafka at {kafka.brokers} has sent nothing for {_SILENCE_S} s")

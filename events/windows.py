@@ -1,5 +1,6 @@
 """Events plus stored devices to windows. Training, replay and the worker all come through here."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, repeat
@@ -83,8 +84,9 @@ def advance(
     events: EventBatch, records: Mapping[str, bytes], epoch: int, retention: int, watermark: int = FOREVER
 ) -> Advance:
     """`watermark` is the time that the other traffic has reached."""
-    device_ids = list(dict.fromkeys(ids := events.device_id.tolist()))
-    slot = np.fromiter(map(dict(zip(device_ids, count())).__getitem__, ids), np.int64, len(ids))
+    slots = defaultdict[str, int](count().__next__)
+    slot = np.fromiter(map(slots.__getitem__, events.device_id.tolist()), np.int64, len(events))
+    device_ids = list(slots)
     devices = unpack(list(map(records.get, device_ids, repeat(b""))), np.bincount(slot))
     new_devices = list(compress(device_ids, (devices.end == devices.start).tolist()))
     device = keys_of(device_ids)[slot]

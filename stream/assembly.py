@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextcell.events import windows as fates
-from nextcell.events.arrays import Codes, Flags, Floats, Ints, Texts, compiled
+from nextcell.events.arrays import Codes, Flags, Floats, Ints, compiled
 from nextcell.events.batch import EventBatch
 from nextcell.events.device_record import NONE, SENT
 from nextcell.events.keys import NO_CELL, factorise
@@ -29,14 +29,17 @@ class Names:
 
     def __init__(self, stored: dict[int, str], learned: dict[int, str], *others: dict[int, str]) -> None:
         self._stored, self._learned, self._others = stored, learned, (learned, *others)
+        self.listed: list[str | None] = []
 
-    def __call__(self, keys: Ints, keeping: bool = False) -> Texts:
-        """With `keeping`, the state learns these names, so that it has them under another model or sites."""
+    def place(self, keys: Ints, keeping: bool = False) -> Ints:
+        """In `listed`. With `keeping`, the state learns the names, for use under another model or sites."""
         distinct, place = factorise(keys.ravel())
         names = list(map(self._stored.get, listed := distinct.tolist()))
         if None in names:
             names = [name or self._elsewhere(key, keeping) for name, key in zip(names, listed, strict=True)]
-        return np.array(names, object)[place.reshape(keys.shape)]
+        place += len(self.listed)
+        self.listed += names
+        return place.reshape(keys.shape)
 
     def _elsewhere(self, key: int, keeping: bool) -> str | None:
         for source in self._others:
@@ -48,7 +51,6 @@ class Names:
 
 
 def decisions_of(
-    events: EventBatch,
     move: Advance,
     prediction: Prediction,
     accepted: Flags,
@@ -59,8 +61,8 @@ def decisions_of(
     rows, outcome, cells, chances, eta = _decided(
         move.fate, guesses, accepted, NO_CANDIDATES if model else NO_MODEL
     )
-    answered = events if len(rows) == len(events) else events[rows]
-    return Decisions(answered, move.event_id[rows], outcome, names(cells), chances, eta, model)
+    places = names.place(cells)
+    return Decisions(rows, move.event_id[rows], outcome, places, cells != NO_CELL, chances, eta, model)
 
 
 @compiled
@@ -98,7 +100,8 @@ def triggers_of(
         (move.fate, move.event_id, move.previous_id, events.time), offered, prefetched, eta, min_lead
     )
     rows, ids, outcome, expiry, needed_by = numbers[:5]
-    return Triggers(events, rows, ids, outcome, names(numbers[5:], keeping=True), expiry, needed_by, score)
+    cell, site = names.place(numbers[5:], keeping=True)
+    return Triggers(rows, ids, outcome, cell, site, expiry, needed_by, score)
 
 
 @compiled

@@ -22,10 +22,11 @@ ACCEPTED, LOW_CONFIDENCE, NO_CANDIDATES, NO_MODEL, LATE = range(len(OUTCOMES))
 class Decisions:
     """One row for each prediction or abstention, in input order."""
 
-    events: EventBatch
+    rows: Ints  # of its event
     id: Ints
     outcome: Codes
-    cell_ids: Texts  # [rows, SHOWN], best first; None where there are fewer
+    cells: Ints  # [rows, SHOWN], best first, as places in the step's names
+    has_cell: Flags  # [rows, SHOWN]
     probabilities: Floats  # [rows, SHOWN]; the first is the confidence
     eta: Floats  # [rows, 3]
     model: str | None
@@ -38,11 +39,11 @@ class Decisions:
 class Triggers:
     """One row for each prefetch that is sent or settled, in input order."""
 
-    events: EventBatch
     rows: Ints  # of the arrival that does so
     id: Ints  # of the arrival that sent the prefetch
     outcome: Ints  # UNSETTLED for a new prefetch
-    cell_and_site: Texts  # [2, rows]
+    cell: Ints  # a place in the step's names, like the site
+    site: Ints
     expiry: Ints
     needed_by: Ints  # of a new prefetch, like the score
     score: Floats
@@ -90,6 +91,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class Step:
+    events: EventBatch
+    names: list[str | None]  # of the cells and sites in the decisions and triggers
     decisions: Decisions
     triggers: Triggers
     labels: Labels

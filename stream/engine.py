@@ -125,8 +125,10 @@ class Engine:
         learned = events.cell_names(but_for=state.cell_names)
         names = Names(state.cell_names, learned, policy.model.cell_names if policy else {}, self.sites.names)
         return Step(
+            events=events,
+            names=names.listed,
             decisions=decisions_of(
-                events, move, prediction, judged.accepted, names, policy.model.name if policy else None
+                move, prediction, judged.accepted, names, policy.model.name if policy else None
             ),
             triggers=triggers_of(
                 events, move, prediction.eta, offers, prefetched, names, self.terms.min_lead

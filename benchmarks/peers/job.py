@@ -7,6 +7,7 @@ as `python -m benchmarks.peers.NAME BROKERS PREFIX FOLDER`.
 import gc
 import sys
 from collections import defaultdict
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +49,7 @@ def answer(partition, values, offsets, windows):
     state.devices = windows
     step = _engine.step(_decoder.decode(values, np.array(offsets)).events, state, times.now())
     state.merge(step.change)
-    outputs = []
+    outputs, key_of = [], list(map(str.encode, step.events.device_id.tolist())).__getitem__
     for kind, written in messages.of(step).items():
-        topic = getattr(KAFKA, kind)
-        outputs += [(topic, key, value) for key, value in zip(written.keys, written.values, strict=True)]
+        outputs += zip(repeat(getattr(KAFKA, kind)), map(key_of, written.rows.tolist()), written.values)
     return outputs, step.change.devices

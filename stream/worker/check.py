@@ -1,7 +1,7 @@
 """`serve --check`: all that a worker needs, tried without joining the group or writing anything."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition, errors
 
 from nextcell.events.control import Forgotten
 from nextcell.events.errors import NextcellError
-from nextcell.events.kafka import client_options, connected, open_admin, open_reader
+from nextcell.events.kafka import CONNECT_TIMEOUT_S, client_options, connected, open_admin, open_reader
 from nextcell.events.state import State
 from nextcell.events.topic_plan import READ, WRITE, other_rights, worker_topics
 from nextcell.events.topic_reader import newest_records, receive
@@ -95,19 +95,21 @@ async def _may_read(orders: Orders, topic: str) -> bool:
         reader.assign([partition := TopicPartition(topic, 0)])
         await reader.seek_to_end(partition)
         try:
-            while reader.highwater(partition) is None:  # until a fetch has been answered
-                await reader.getmany(timeout_ms=50)
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                while reader.highwater(partition) is None:  # until a fetch has been answered
+                    await reader.getmany(timeout_ms=50)
+        except TimeoutError:
+            raise errors.KafkaTimeoutError from None
         except errors.TopicAuthorizationFailedError:
             return False
     return True
 
 
 async def _check_sample(orders: Orders, partitions: int) -> AsyncIterator[Finding]:
-    records: dict[int, list[Any]] = {partition: [] for partition in range(partitions)}
-    async for fetched in newest_records(orders.kafka, partitions, _SAMPLE):
-        for record in fetched:
-            records[record.partition].append(record)
-    sample = {partition: receive(found, orders.decoder, Forgotten()) for partition, found in records.items()}
+    records = defaultdict[TopicPartition, list[Any]](list)
+    async for source, fetched in newest_records(orders.kafka, partitions, _SAMPLE):
+        records[source] += fetched
+    sample = {tp.partition: receive(tp, found, orders.decoder, Forgotten()) for tp, found in records.items()}
     causes = Counter(letter.cause for part in sample.values() for letter in part.dead_letters)
     events = sum(len(part.events) for part in sample.values())
     if not (events or causes):

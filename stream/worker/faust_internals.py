@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import faust
-from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import READ_COMMITTED
 from aiokafka.protocol.group import HeartbeatRequest
@@ -29,7 +29,7 @@ from nextcell.stream.worker.store import WindowStore
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Records = dict[int, list[Any]]  # aiokafka's ConsumerRecords by partition
+Records = dict[int, list[Any]]  # aiokafka's, by partition
 
 # aiokafka leaves partitions with buffered records out of a fetch, and has one fetch in flight per broker.
 # With Faust's 1,500 ms, a busy partition waits that long behind an idle one.
@@ -87,6 +87,11 @@ def report_deleted_input(changelog: str) -> None:
 
     fetcher.log.setLevel(logging.INFO)
     fetcher.log.addFilter(report)
+
+
+def leave_records_unwrapped() -> None:
+    """In all consumers of this process, a record then has no topic or partition. It costs a tenth as much."""
+    fetcher.PartitionRecords._consumer_record = lambda self, partition, record: record
 
 
 class App(faust.App):
@@ -293,4 +298,10 @@ class BatchConsumer(driver.Consumer):
             except Exception as error:
                 self.failure, self._assigned = error, False
                 return {}
-        return {tp: records[-1:] for tp, records in fetched.items()}
+        return {tp: [_progress_mark(tp, records[-1])] for tp, records in fetched.items()}
+
+
+def _progress_mark(tp: TP, record: Any) -> ConsumerRecord[bytes, bytes]:
+    return ConsumerRecord(
+        tp.topic, tp.partition, record.offset, record.timestamp, 0, record.key, record.value, None, 0, 0, ()
+    )

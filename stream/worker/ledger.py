@@ -214,8 +214,9 @@ class Ledger:
 
     async def _write_windows(self, windows: dict[int, State | None]) -> None:
         sender, changelog = self._wiring.sender, self._orders.kafka.changelog
+        # Windows are mostly hashes: compression would save a quarter of the bytes, for twice the time.
         receipts = {
-            partition: await sender.send(changelog, partition, due.records())
+            partition: await sender.send(changelog, partition, due.records(), compress=False)
             for partition, due in windows.items()
             if due
         }

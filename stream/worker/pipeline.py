@@ -1,13 +1,16 @@
 """Fetched records to queued outputs and changed windows."""
 
 import asyncio
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
+from aiokafka import TopicPartition
 
 from nextcell.events import times
 from nextcell.events.control import NEVER, Forgotten
@@ -29,7 +32,7 @@ from nextcell.stream.worker.wiring import Orders, Wiring
 class _Result:
     received: Received
     step: Step
-    outputs: dict[str, list[Message]]  # by topic
+    outputs: dict[str, Iterable[Message]]  # by topic
 
 
 class Pipeline:
@@ -48,10 +51,11 @@ class Pipeline:
         for partition, records in fetched.records.items():
             if records[0].offset < positions[partition].next:
                 self._ledger.start_over(partition, records[0].offset)
-            if not (any(map(is_history, records)) if self._rekeyed else self._is_history(records[0])):
+            is_old = partial(self._is_history, partition)
+            if not (any(map(is_history, records)) if self._rekeyed else is_old(records[0])):
                 live[partition] = records
                 continue
-            for silent, run in groupby(records, self._is_history):
+            for silent, run in groupby(records, is_old):
                 await self._answer({partition: list(run)}, silent)
         if live:
             await self._answer(live, silent=False)
@@ -59,8 +63,8 @@ class Pipeline:
         for partition, offset in fetched.positions.items():
             positions[partition].next = max(positions[partition].next, offset)
 
-    def _is_history(self, record: Any) -> bool:
-        return record.offset < self._ledger.positions[record.partition].committed or (
+    def _is_history(self, partition: int, record: Any) -> bool:
+        return record.offset < self._ledger.positions[partition].committed or (
             self._rekeyed and is_history(record)
         )
 
@@ -92,7 +96,9 @@ class Pipeline:
         metrics, forgotten = self._wiring.metrics, copy(self._wiring.forgotten)
         with metrics.timing("decode"):
             received = {
-                partition: receive(records, self._decoder, forgotten)
+                partition: receive(
+                    TopicPartition(self._orders.source, partition), records, self._decoder, forgotten
+                )
                 for partition, records in fetched.items()
             }
             for part in received.values() if self._checks_placement else ():
@@ -131,12 +137,11 @@ class Pipeline:
             for place in np.flatnonzero(requested != NEVER).tolist():
                 records[devices[place]] = with_erasure_mark(records[devices[place]], requested[place])
 
-    def _outputs(self, step: Step, received: Received) -> dict[str, list[Message]]:
-        kafka = self._orders.kafka
-        outputs: dict[str, list[Message]] = {topic: [] for topic in kafka.outputs}
-        for kind, written in messages.of(step).items():
-            outputs[getattr(kafka, kind)] += zip(written.keys, written.values, strict=True)
-        outputs[kafka.dead_letters] += [
-            (letter.key, messages.dead_letter(letter)) for letter in received.dead_letters
-        ]
-        return {topic: queued for topic, queued in outputs.items() if queued}
+    def _outputs(self, step: Step, received: Received) -> dict[str, Iterable[Message]]:
+        kafka, key_of = self._orders.kafka, received.device_keys.__getitem__
+        outputs: dict[str, Iterable[Message]] = {
+            getattr(kafka, kind): zip(map(key_of, written.rows.tolist()), written.values, strict=True)
+            for kind, written in messages.of(step).items()
+        }
+        letters = [(letter.key, messages.dead_letter(letter)) for letter in received.dead_letters]
+        return outputs | {kafka.dead_letters: letters}

@@ -19,13 +19,11 @@ class PlacementError(NextcellError):
 
 
 def check_keys(received: Received) -> None:
-    devices = list(map(str.encode, received.events.device_id.tolist()))
+    devices, (topic, partition) = received.device_keys, received.source
     if list(map(_KEY, received.records)) != devices:
         record = next(r for r, device in zip(received.records, devices, strict=True) if r.key != device)
         key = "no key" if record.key is None else "a key other than its device"
-        raise PlacementError(
-            f"offset {record.offset} of {record.topic} partition {record.partition} has {key}"
-        )
+        raise PlacementError(f"offset {record.offset} of {topic} partition {partition} has {key}")
 
 
 def ruled_out_by(devices: Sequence[str], partition: int, partitions: int) -> set[str]:

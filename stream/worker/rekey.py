@@ -140,7 +140,7 @@ class Rekeyer:
         for tp, lane in lanes.items():
             if records := fetched.get(tp):
                 lane.waiting += await asyncio.get_running_loop().run_in_executor(
-                    self._executor, self._copies, records, lane.answer_from
+                    self._executor, self._copies, tp, records, lane.answer_from
                 )
             lane.read = await reader.position(tp)
 
@@ -166,10 +166,10 @@ class Rekeyer:
         found = await commits_of(admin, group)
         return {tp: commit for tp, commit in found.items() if tp.topic == self._kafka.handovers}
 
-    def _copies(self, records: list[Any], answer_from: int) -> list[_Copy]:
+    def _copies(self, source: TopicPartition, records: list[Any], answer_from: int) -> list[_Copy]:
         kafka, wiring = self._kafka, self._wiring
-        received = receive(records, self._orders.decoder, wiring.forgotten)
-        keys = list(map(str.encode, received.events.device_id.tolist()))
+        received = receive(source, records, self._orders.decoder, wiring.forgotten)
+        keys = received.device_keys
         places = murmur2(keys, wiring.partitions[kafka.rekeyed]).tolist()
         copies = [
             _Copy(
@@ -189,7 +189,7 @@ class Rekeyer:
                 strict=True,
             )
         ]
-        partition = records[0].partition % wiring.partitions[kafka.dead_letters]
+        partition = source.partition % wiring.partitions[kafka.dead_letters]
         copies += [
             _Copy(offset, kafka.dead_letters, partition, (letter.key, messages.dead_letter(letter)), [], 0)
             for letter in received.dead_letters

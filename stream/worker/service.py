@@ -27,7 +27,12 @@ from nextcell.models.registry import Registry
 from nextcell.stream.hot_swap import ModelWatcher
 from nextcell.stream.worker import store
 from nextcell.stream.worker.endpoints import serving
-from nextcell.stream.worker.faust_internals import App, BatchConsumer, report_deleted_input
+from nextcell.stream.worker.faust_internals import (
+    App,
+    BatchConsumer,
+    leave_records_unwrapped,
+    report_deleted_input,
+)
 from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
 from nextcell.stream.worker.placement import PlacementError
@@ -48,6 +53,7 @@ def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
     partitions = asyncio.run(ensure_worker_topics(orders.kafka, orders.inputs.rekey))
     asyncio.run(position_new_group(orders.kafka, orders.start, partitions))
     report_deleted_input(orders.kafka.changelog)
+    leave_records_unwrapped()
     health = Health(max(_UNHEALTHY_S, 2 * settings.session_timeout_s, 2 * settings.checkpoint_s))
     metrics = Metrics(engine.settings, health)
     watcher = ModelWatcher(registry, engine, device, metrics)

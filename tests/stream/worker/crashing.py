@@ -20,10 +20,10 @@ def die_if(*points):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-async def faulty_send(self, topic, *arguments):
+async def faulty_send(self, topic, *arguments, **options):
     self.has_answered = getattr(self, "has_answered", False) or topic.endswith(".predictions")
     self.copies = getattr(self, "copies", 0) + topic.endswith(".rekeyed")
-    return await send(self, topic, *arguments)
+    return await send(self, topic, *arguments, **options)
 
 
 async def faulty_flush(self):
