@@ -5,6 +5,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -26,3 +28,21 @@ def inlined(function: Function) -> Function:
     """For steps of a compiled loop: a real call would count references to each array, on every row."""
     options: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False}
     return cast(Function, numba.njit(**options)(function))
+
+
+@intrinsic
+def _preload(typing_context: Any, array: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, arguments[1:]), ir.IntType(8).as_pointer())
+        for_reading_data = [ir.IntType(32)(option) for option in (0, 3, 1)]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *for_reading_data)])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", fnty=kind), [address, *for_reading_data]
+        )
+
+    return numba.void(array, numba.int64), generate
+
+
+# In a compiled loop: start to bring `array[place]` into the processor's cache. No place is out of bounds.
+preload = cast(Callable[[NDArray[Any], int], None], _preload)

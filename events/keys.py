@@ -5,9 +5,10 @@ from collections.abc import Collection
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from nextcell.events.arrays import Ints, compiled
+from nextcell.events.arrays import Ints, compiled, preload
 
 NO_CELL = 0
+_AHEAD = 24  # lookups whose waits for memory overlap
 
 
 def keys_of(ids: Collection[str]) -> Ints:
@@ -43,6 +44,17 @@ def find(keys: Ints, key_directory: Ints, key: int) -> int:
         if keys[place] == key:
             return place
     return -1
+
+
+@compiled
+def find_all(keys: Ints, key_directory: Ints, wanted: Ints) -> Ints:
+    """For a table too large for the processor's cache."""
+    places, buckets, last = np.empty(len(wanted), np.int64), len(key_directory) - 1, len(wanted) - 1
+    for row, key in enumerate(wanted):
+        preload(key_directory, _bucket(wanted[min(row + 2 * _AHEAD, last)], buckets))  # type: ignore[arg-type]
+        preload(keys, key_directory[_bucket(wanted[min(row + _AHEAD, last)], buckets)])  # type: ignore[arg-type]
+        places[row] = find(keys, key_directory, key)
+    return places
 
 
 @compiled

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextcell.events.arrays import Flags, Floats, Ints, compiled, inlined
-from nextcell.events.keys import directory, find
+from nextcell.events.arrays import Flags, Floats, Ints, compiled, inlined, preload
+from nextcell.events.keys import directory, find_all
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models.backbones.clock import time_of_day
@@ -197,21 +197,28 @@ def _log_stay(times: Ints, arrival: int, usual: float) -> float:
 @compiled
 def _fill(cells: Ints, times: Ints, start: Ints, end: Ints, table: StayTable) -> Floats:
     evidence = np.zeros((len(start), _INPUTS), np.float32)
+    keys = np.zeros((len(start), _ORDERS + _COMPARED), np.int64)
+    for row in range(len(start)):
+        for order, key in enumerate(contexts_of(cells, start[row], end[row])[:_ORDERS]):
+            keys[row, order] = key
+        for back in range(min(_COMPARED, end[row] - 1 - start[row])):
+            keys[row, _ORDERS + back] = contexts_of(cells, start[row], end[row] - 1 - back)[ORDER_2]
+    places = find_all(table.context, table.directory, keys.ravel()).reshape(keys.shape)
     for row in range(len(start)):
         first, now = start[row], end[row] - 1
-        contexts = contexts_of(cells, first, now + 1)
+        for column in range(keys.shape[1]):
+            preload(table.statistics, places[min(row + 2, len(start) - 1), column] * _STATISTICS)
         for order in range(_ORDERS):
-            at = find(table.context, table.directory, contexts[order])
-            if at < 0:
+            if places[row, order] < 0:
                 break
             for statistic in range(_STATISTICS):
-                evidence[row, _SHARED + order * _STATISTICS + statistic] = table.statistics[at, statistic]
+                value = table.statistics[places[row, order], statistic]
+                evidence[row, _SHARED + order * _STATISTICS + statistic] = value
         for back in range(min(_RECENT, now - first)):
             evidence[row, _RECENT_STAYS + back] = _log_stay(times, now - back - 1, table.usual)
-        for back in range(min(_COMPARED, now - first)):
-            at = find(table.context, table.directory, contexts_of(cells, first, now - back)[ORDER_2])
-            if at >= 0:
-                evidence[row, _USUAL_THEN + back] = table.statistics[at, 0]
+        for back in range(_COMPARED):
+            if places[row, _ORDERS + back] >= 0:
+                evidence[row, _USUAL_THEN + back] = table.statistics[places[row, _ORDERS + back], 0]
         for past in range(now - 1, first - 1, -1):
             if cells[past] != cells[now]:
                 continue

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nextcell.events.arrays import Floats, Ints, compiled, inlined
-from nextcell.events.keys import NO_CELL, find
+from nextcell.events.arrays import Floats, Ints, compiled, inlined, preload
+from nextcell.events.keys import NO_CELL, find, find_all
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models.backbones.counts import (
@@ -98,17 +98,14 @@ def _fill(
     all_chosen, all_evidence, all_event, all_known = out
     width = all_evidence.shape[1]
     places = np.empty(_PLACES, np.int8)
-    spans = np.zeros((CONTEXTS, 2), np.int64)
+    all_spans = _look_up(all_cells, all_times, start, end, counts, all_event)
     for row in range(len(start)):
         cells, times = all_cells[start[row] : end[row]], all_times[start[row] : end[row]]
-        chosen, evidence, event = all_chosen[row], all_evidence[row], all_event[row]
-        here, before = contexts_of(cells, 0, len(cells)), contexts_of(cells, 0, max(len(cells) - 1, 1))
-        others = paced_context(here[ORDER_2], times, 0, len(cells)), before[ORDER_1], before[NEAR]
-        for context, key in enumerate(here + others):
-            at = find(counts.context, counts.context_directory, key)
-            spans[context, 0] = counts.first[at] if at >= 0 else 0
-            spans[context, 1] = counts.first[at + 1] if at >= 0 else 0
-            event[SHARED_TOTAL + context] = counts.total[at] if at >= 0 else 0
+        chosen, evidence, event, spans = all_chosen[row], all_evidence[row], all_event[row], all_spans[row]
+        for context in range(CONTEXTS):
+            soon = all_spans[min(row + 1, len(start) - 1), context, 0]
+            preload(counts.successor, soon)
+            preload(counts.times_seen, soon)
         places[:] = -1
         size = _choose(cells, counts.successor, spans, chosen, places, width)
         for context in range(CONTEXTS):
@@ -127,6 +124,28 @@ def _fill(
                 all_known[row, column] = at + 1
                 if column < width:
                     evidence[column, POPULARITY] = counts.visits[at]
+
+
+@compiled
+def _look_up(cells: Ints, times: Ints, start: Ints, end: Ints, counts: Counts, event: Floats) -> Ints:
+    """Notes each context's total, and returns the range of its successors.  # [batch, CONTEXTS, 2]"""
+    keys, spans = np.empty((len(start), CONTEXTS), np.int64), np.zeros((len(start), CONTEXTS, 2), np.int64)
+    for row in range(len(start)):
+        first, last = start[row], end[row]
+        here, before = contexts_of(cells, first, last), contexts_of(cells, first, max(last - 1, first + 1))
+        others = paced_context(here[ORDER_2], times, first, last), before[ORDER_1], before[NEAR]
+        for context, key in enumerate(here + others):
+            keys[row, context] = key
+    places = find_all(counts.context, counts.context_directory, keys.ravel()).reshape(keys.shape)
+    for row in range(len(start)):
+        for context in range(CONTEXTS):
+            soon, at = places[min(row + 4, len(start) - 1), context], places[row, context]
+            preload(counts.first, soon)
+            preload(counts.total, soon)
+            if at >= 0:
+                spans[row, context, 0], spans[row, context, 1] = counts.first[at], counts.first[at + 1]
+                event[row, SHARED_TOTAL + context] = counts.total[at]
+    return spans
 
 
 @inlined
