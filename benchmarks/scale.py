@@ -19,7 +19,7 @@ from benchmarks.workload import fill_input, steady_state
 from tests import broker
 from tests.cluster import Cluster
 
-EVENTS = 1_000_000
+EVENTS, RUNS = 1_000_000, 5
 SOAK_DEVICES, SOAK_RATE = 50_000, 2_000
 
 
@@ -34,22 +34,27 @@ def logged_at(worker, text):
 
 
 def scale(brokers, folder):
-    print("| Devices | Recovery | Events per CPU-second | Memory afterwards |\n|---|---|---|---|")
-    held = {}
-    for devices in (10_000, 1_000_000):
-        workload = steady_state(devices, EVENTS // devices)
-        saved(workload.model, folder)
+    """The two sizes take turns, since a shared machine's speed drifts."""
+    workloads = {devices: steady_state(devices, EVENTS // devices) for devices in (10_000, 1_000_000)}
+    runs = {devices: [] for devices in workloads}
+    saved(workloads[10_000].model, folder)
+    for devices in [*workloads] * RUNS:
         with Cluster(brokers, folder) as cluster:
-            workload = workload.at_present()
+            workload = workloads[devices].at_present()
             workload.fill_changelog(cluster.kafka)
             fill_input(cluster.kafka, workload.events)
             worker = cluster.serve(folder, "--session-timeout-s", 15).ready()
             recovery = (logged_at(worker, "ready, with") - logged_at(worker, "serving model")).total_seconds()
             rate = work_off(cluster, worker, EVENTS)
             cluster.drain()
-            held[devices] = megabytes(worker)
-            print(f"| {devices:,} | {recovery:.1f} s | {rate:,.0f} | {held[devices]:,.0f} MB |", flush=True)
-    print(f"{(held[1_000_000] - held[10_000]) * 2**20 / 990_000:,.0f} bytes for each further device")
+            runs[devices].append((recovery, rate, megabytes(worker)))
+            print(f"{devices:,} devices: {rate:,.0f}", flush=True)
+    print("\n| Devices | Recovery | Events per CPU-second | Memory afterwards |\n|---|---|---|---|")
+    few, many = medians = [np.median(found, 0) for found in runs.values()]
+    for devices, (recovery, rate, held) in zip(runs, medians, strict=True):
+        print(f"| {devices:,} | {recovery:.1f} s | {rate:,.0f} | {held:,.0f} MB |")
+    print(f"{(many[2] - few[2]) * 2**20 / 990_000:,.0f} bytes for each further device")
+    print(f"throughput falls by {1 - many[1] / few[1]:.0%}")
 
 
 def soak(running, folder, minutes):

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest
 from nextcell.events.arrays import Ints, compiled, preload
 
 NO_CELL = 0
+_FITS_THE_CACHE = 2**14  # buckets
 _AHEAD = 24  # lookups whose waits for memory overlap
 
 
@@ -26,7 +27,9 @@ def mix(key: int, value: int) -> int:
 
 def directory(keys: Ints) -> Ints:
     """Keys are uniform hashes, so their leading bits say where to look among the sorted ones."""
-    buckets = max(len(keys), 1)
+    buckets = max(
+        len(keys), min(8 * len(keys), _FITS_THE_CACHE), 1
+    )  # a key alone in its bucket is found sooner
     return np.searchsorted(_bucket(keys, buckets), np.arange(buckets + 1))
 
 
