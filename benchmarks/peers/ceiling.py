@@ -2,22 +2,28 @@
 
 import gc
 import sys
+import time
 
 import orjson
 import uvloop
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from nextcell.events.kafka_settings import KafkaSettings
-from nextcell.events.sender import open_sender
 
 
 async def main(kafka):
-    options = {"bootstrap_servers": kafka.servers, "group_id": kafka.prefix, "auto_offset_reset": "earliest"}
-    async with AIOKafkaConsumer(kafka.handovers, **options) as consumer, open_sender(kafka) as sender:
+    reading = {"group_id": kafka.prefix, "auto_offset_reset": "earliest"}
+    writing = {"enable_idempotence": True, "compression_type": "snappy", "max_batch_size": 2**20}
+    async with (
+        AIOKafkaConsumer(kafka.handovers, bootstrap_servers=kafka.servers, **reading) as consumer,
+        AIOKafkaProducer(bootstrap_servers=kafka.servers, **writing) as producer,
+    ):
         while True:
             for tp, records in (await consumer.getmany(timeout_ms=100, max_records=4096)).items():
-                outputs = [(record.key, orjson.dumps(orjson.loads(record.value))) for record in records]
-                await sender.send(kafka.predictions, tp.partition, outputs)
+                batch, now = producer.create_batch(), int(time.time() * 1000)
+                for record in records:
+                    batch.append(timestamp=now, key=record.key, value=orjson.dumps(orjson.loads(record.value)))
+                await producer.send_batch(batch, kafka.predictions, partition=tp.partition)
 
 
 gc.set_threshold(100_000)
