@@ -138,7 +138,7 @@ class Ranker(Backbone):
         tuning = data.tuning.thinned(_MOST_HELD_OUT)
         held_out = on_device(ranker._labelled(tuning, ranker.counts), device)
         losses = (
-            ranker._loss([column[rows] for column in buffer])
+            ranker._loss([column.index_select(0, rows) for column in buffer])
             for buffer in buffers
             for rows in torch.randperm(_BUFFER, device=device).view(-1, _BATCH)
         )
