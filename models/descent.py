@@ -20,6 +20,7 @@ class Schedule:
     checks: int = 40
     first_kept: int = 0  # weights from before this step are never the result
     most_gradient: float | None = None
+    embedding_rate: float = 1.0  # as a share of the learning rate
 
 
 def descend(
@@ -29,7 +30,10 @@ def descend(
     schedule: Schedule,
     on_step: Callable[[int], None] = lambda step: None,
 ) -> None:
-    optimiser = torch.optim.AdamW(module.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    embeddings = [layer.weight for layer in module.modules() if isinstance(layer, nn.Embedding)]
+    others = [weight for weight in module.parameters() if weight not in set(embeddings)]
+    groups = [{"params": others, "share": 1}, {"params": embeddings, "share": schedule.embedding_rate}]
+    optimiser = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
     check_every = max(1, schedule.steps // schedule.checks)
     best_loss, best_state, stale_checks = math.inf, copy.deepcopy(module.state_dict()), 0
     module.train()
@@ -47,7 +51,8 @@ def descend(
         on_step(step)
         done = (step + 1) / schedule.steps
         scale = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-        optimiser.param_groups[0]["lr"] = schedule.learning_rate * scale
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.learning_rate * scale * group["share"]
         optimiser.zero_grad()
         next(losses).backward()  # type: ignore[no-untyped-call]
         if schedule.most_gradient:

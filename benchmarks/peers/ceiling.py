@@ -22,7 +22,9 @@ async def main(kafka):
             for tp, records in (await consumer.getmany(timeout_ms=100, max_records=4096)).items():
                 batch, now = producer.create_batch(), int(time.time() * 1000)
                 for record in records:
-                    batch.append(timestamp=now, key=record.key, value=orjson.dumps(orjson.loads(record.value)))
+                    batch.append(
+                        timestamp=now, key=record.key, value=orjson.dumps(orjson.loads(record.value))
+                    )
                 await producer.send_batch(batch, kafka.predictions, partition=tp.partition)
 
 

@@ -15,11 +15,11 @@ from nextcell.models.backbones.counts import (
     ORDER_2,
     Counts,
     contexts_of,
-    paced_context,
+    timed_contexts,
 )
 
-# The five that are counted, then ORDER_1 and NEAR of the previous cell, which tell a turn from straight on.
-CONTEXTS = 7
+# The six that are counted, then ORDER_1 and NEAR of the previous cell, which tell a turn from straight on.
+CONTEXTS = 8
 
 # Per candidate. "Own" evidence is from this device's window.
 SHARED_COUNT = 0  # one column per context
@@ -133,8 +133,8 @@ def _look_up(cells: Ints, times: Ints, start: Ints, end: Ints, counts: Counts, e
     for row in range(len(start)):
         first, last = start[row], end[row]
         here, before = contexts_of(cells, first, last), contexts_of(cells, first, max(last - 1, first + 1))
-        others = paced_context(here[ORDER_2], times, first, last), before[ORDER_1], before[NEAR]
-        for context, key in enumerate(here + others):
+        timed, previous = timed_contexts(here[ORDER_2], times, first, last), (before[ORDER_1], before[NEAR])
+        for context, key in enumerate(here + timed + previous):
             keys[row, context] = key
     places = find_all(counts.context, counts.context_directory, keys.ravel()).reshape(keys.shape)
     for row in range(len(start)):

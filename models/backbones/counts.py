@@ -1,5 +1,6 @@
 """Which cells follow which contexts, over all devices. A lookup costs the same for any size of network."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,11 +14,12 @@ from nextcell.events.settings import SECOND
 from nextcell.models.examples import TrainingData
 from nextcell.models.parts import Tables
 
-# The last one, two and three cells; "near": two moves after the last cell, or one before it; and "paced":
-# the last two cells with the ratio of the last two stays, which hints at the line taken through them.
-ORDER_1, ORDER_2, ORDER_3, NEAR, PACED = range(5)
+# The last one, two and three cells; and "near": two moves after the last cell, or one before it. The last two
+# cells are also counted by the ratio of the last two stays, and by the last stay, which hint at the line taken.
+ORDER_1, ORDER_2, ORDER_3, NEAR, PACED, STAYED = range(6)
 _PACE_STEPS = (0.4, 0.8, 1.25, 2.5)
 _PACE_FLOOR = SECOND // 10  # a stay can be 0
+_STEPS_PER_DOUBLING, _STAY_FLOOR_S = 1.5, 1.5
 TIME_BLOCKS = 5  # of the fitting examples; the tuning examples are one more
 # Each of the operator's neighbours counts as one move seen, in a block that is never left out.
 _LISTED = TIME_BLOCKS + 1
@@ -61,16 +63,17 @@ def contexts_of(cells: Ints, start: int, end: int) -> tuple[int, int, int, int]:
 
 
 @compiled
-def paced_context(order_2: int, times: Ints, start: int, end: int) -> int:
-    pace = -1
+def timed_contexts(order_2: int, times: Ints, start: int, end: int) -> tuple[int, int]:
+    pace = length = -1
+    if end - start > 1:
+        stay = times[end - 1] - times[end - 2]
+        length = int(_STEPS_PER_DOUBLING * math.log2(stay / SECOND + _STAY_FLOOR_S))
     if end - start > 2:
-        ratio = (times[end - 1] - times[end - 2] + _PACE_FLOOR) / (
-            times[end - 2] - times[end - 3] + _PACE_FLOOR
-        )
+        ratio = (stay + _PACE_FLOOR) / (times[end - 2] - times[end - 3] + _PACE_FLOOR)
         pace = 0
         for step in _PACE_STEPS:
             pace += ratio > step
-    return mix(mix(order_2, PACED), pace)
+    return mix(mix(order_2, PACED), pace), mix(mix(order_2, STAYED), length)
 
 
 class Transitions:
@@ -130,7 +133,7 @@ def _pairs(
     trips: tuple[Ints, Ints, Ints, Ints, Ints], listed: Ints, known: Ints, known_directory: Ints
 ) -> tuple[Ints, NDArray[np.int32], NDArray[np.uint8]]:
     cells, times, start, end, example_block = trips
-    room, size = 6 * len(start) + len(listed), len(listed)
+    room, size = 7 * len(start) + len(listed), len(listed)
     context, cell, block = np.empty(room, np.int64), np.empty(room, np.int32), np.empty(room, np.uint8)
     for row in range(len(listed)):
         context[row], block[row] = mix(listed[row, 0], ORDER_1), _LISTED
@@ -140,8 +143,9 @@ def _pairs(
         for key in contexts_of(cells, start[row], end[row])[:NEAR]:
             context[size] = key
             size += 1
-        context[size] = paced_context(context[first + ORDER_2], times, start[row], end[row])
-        size += 1
+        for key in timed_contexts(context[first + ORDER_2], times, start[row], end[row]):
+            context[size] = key
+            size += 1
         if end[row] - start[row] > 1 and cells[end[row] - 2] != following:
             context[size] = mix(cells[end[row] - 2], NEAR)
             size += 1

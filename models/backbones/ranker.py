@@ -37,6 +37,7 @@ _MOST_HELD_OUT = 10_000
 _BLIND_SHARE = 0.1  # of examples see no shared counts, as in a district that the model never saw
 _EMBED_FROM_EXAMPLES = 200_000  # on smaller logs, embeddings only learn noise
 _EMBED_FROM_VISITS = 20
+_ROUTE_WIDTH = 64
 # On a small log the network is noisy, so its probabilities are averaged with the Markov baseline's.
 _WORTH_OF_MARKOV, _LEAST_SHARE = 1500, 0.05  # in examples; of the average
 EVENT_INPUTS = EVENT_FEATURES + 2
@@ -47,7 +48,7 @@ class RankerConfig:
     candidates: int = setting(12, "Cells scored for each event.")
     hidden: int = setting(32, "Width of the network that scores a candidate.")
     embedding: int = setting(16, "Width of the cell embeddings, which only large logs get; 0 for none.")
-    steps: int = setting(6000, "Most training steps.")
+    steps: int = setting(8000, "Most training steps.")
     learning_rate: float = setting(0.01, "Peak learning rate.")
 
     def __post_init__(self) -> None:
@@ -89,13 +90,8 @@ class Ranker(Backbone):
         if self.embedded:
             self.departure = nn.Embedding(self.embedded + 1, config.embedding)
             self.arrival = nn.Embedding(self.embedded + 1, config.embedding)
-            self.route = nn.Sequential(
-                nn.Linear(RECENT * config.embedding + hidden, 128),
-                nn.ReLU(inplace=True),
-                nn.Linear(128, 64),
-                nn.ReLU(inplace=True),
-                nn.Linear(64, config.embedding),
-            )
+            self.route = nn.Linear(RECENT * config.embedding + hidden, _ROUTE_WIDTH)
+            self.heading = nn.Linear(_ROUTE_WIDTH, config.embedding)
             nn.init.normal_(self.departure.weight, std=0.1)
             nn.init.zeros_(self.arrival.weight)
 
@@ -113,7 +109,7 @@ class Ranker(Backbone):
         logits = logits + self.markov_weight * evidence[:, :, MARKOV_PER_MILLE]
         if self.embedded:
             recent = self.departure(rows[:, -RECENT:]).flatten(1)
-            heading = self.route(torch.cat([recent, doubt], 1))  # [batch, embedding]
+            heading = self.heading(self.route(torch.cat([recent, doubt], 1)).relu_())  # [batch, embedding]
             logits = logits + (self.arrival(rows[:, :-RECENT]) * heading[:, None]).sum(2)
         logits = logits.masked_fill(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
         logits = torch.cat([logits, self.none_of_these(doubt)], 1)
@@ -143,7 +139,7 @@ class Ranker(Backbone):
             for rows in torch.randperm(_BUFFER, device=device).view(-1, _BATCH)
         )
         steps = min(config.steps, max(_FEWEST_STEPS, _EPOCHS * data.fitting_count // _BATCH))
-        schedule = Schedule(steps, config.learning_rate, weight_decay=0.03)
+        schedule = Schedule(steps, config.learning_rate, weight_decay=0.1, embedding_rate=0.4)
         descend(
             ranker,
             losses,

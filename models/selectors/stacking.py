@@ -9,7 +9,7 @@ from nextcell.models.selectors.calibration import logistic_fit
 _FOLDS = 5
 _LOOSE, _NAILED = 10.0, 1e6
 _PRIOR_WEIGHTS = (10.0, 100.0, 1000.0)
-_FEWEST_TO_CHOOSE = 1000  # fewer come from a handful of devices, and a gain on them does not carry over
+_FEWEST_TO_CHOOSE = 500  # fewer come from a handful of devices, and a gain on them does not carry over
 _STANDARD_ERRORS = 1.5  # by which a correction must lower the log loss
 _WORTH_ITS_TIME = 0.003  # the share by which it must lower the AURC
 
