@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -85,7 +86,7 @@ class Network:
     def compute(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         ranking = Ranking.of(self.backbone(*inputs[: self._backbone_inputs]))
         # The selector is small, and its output is the number that decides, so it keeps full precision.
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False) if self.accelerator else nullcontext():
             confidence = self.selector(
                 *self.selector.features(ranking, *inputs[self._backbone_inputs :])
             ).sigmoid()

@@ -55,9 +55,10 @@ class Ranking:
         if cells.stride(0):  # one row for all has no padding, and masking K columns is dear
             probabilities = probabilities * (cells != NO_CELL)
         top, column = probabilities.topk(min(LISTED, logits.shape[1]), 1)
-        fill = 0, LISTED - top.shape[1]
-        best = nn.functional.pad(cells.gather(1, column) * (top > 0), fill)
-        return cls(Scores(logits, cells, scores.evidence), probabilities, nn.functional.pad(top, fill), best)
+        best = cells.gather(1, column).mul_(top > 0)
+        if lacking := LISTED - top.shape[1]:
+            top, best = nn.functional.pad(top, (0, lacking)), nn.functional.pad(best, (0, lacking))
+        return cls(Scores(logits, cells, scores.evidence), probabilities, top, best)
 
     @property
     def top_probabilities(self) -> Tensor:

@@ -15,7 +15,7 @@ from nextcell.models.examples import TrainingData
 from nextcell.models.parts import Tables
 
 # The last one, two and three cells; and "near": two moves after the last cell, or one before it. The last two
-# cells are also counted by the ratio of the last two stays, and by the last stay, which hint at the line taken.
+# cells are also counted by the ratio of the last two stays and by the last stay, which hint at the way taken.
 ORDER_1, ORDER_2, ORDER_3, NEAR, PACED, STAYED = range(6)
 _PACE_STEPS = (0.4, 0.8, 1.25, 2.5)
 _PACE_FLOOR = SECOND // 10  # a stay can be 0

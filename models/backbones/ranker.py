@@ -104,14 +104,15 @@ class Ranker(Backbone):
     def forward(self, cells: Tensor, evidence: Tensor, event: Tensor, rows: Tensor) -> Scores:
         context, doubt = self.event(event).chunk(2, 1)  # [batch, hidden] each
         doubt = doubt.relu()
-        hidden = self.candidate(evidence).add_(context[:, None]).relu_()  # [batch, candidates, hidden]
+        hidden = self.candidate(evidence).add_(context.unsqueeze(1)).relu_()  # [batch, candidates, hidden]
         logits = self.score(self.middle(hidden).relu_()).squeeze(2)  # [batch, candidates]
-        logits = logits + self.markov_weight * evidence[:, :, MARKOV_PER_MILLE]
+        logits = logits.addcmul(self.markov_weight, evidence.select(2, MARKOV_PER_MILLE))
         if self.embedded:
-            recent = self.departure(rows[:, -RECENT:]).flatten(1)
+            candidates, recent = rows.split_with_sizes([evidence.shape[1], RECENT], 1)
+            recent = self.departure(recent).flatten(1)
             heading = self.heading(self.route(torch.cat([recent, doubt], 1)).relu_())  # [batch, embedding]
-            logits = logits + (self.arrival(rows[:, :-RECENT]) * heading[:, None]).sum(2)
-        logits = logits.masked_fill(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
+            logits = logits + torch.linalg.vecdot(self.arrival(candidates), heading.unsqueeze(1))
+        logits = logits.masked_fill_(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
         logits = torch.cat([logits, self.none_of_these(doubt)], 1)
         if self._markov_share:
             markov = evidence[:, :, MARKOV].expm1()
