@@ -1,25 +1,17 @@
 """CPU time and peak memory of replay, train and publish as a log grows. Its rows are not in time order."""
 
 import argparse
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import polars as pl
 
+from benchmarks.commands import measured
 from nextcell.events.logs import write_log
 from nextcell.producers.settings import CitySettings
 from nextcell.producers.simulator import simulate
 from tests import broker
-from tests.cluster import NEXTCELL, Cluster
-
-
-def measured(*arguments):
-    process = subprocess.Popen([NEXTCELL, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
+from tests.cluster import Cluster
 
 
 def write_copies(folder, day, events):

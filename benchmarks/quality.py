@@ -4,22 +4,17 @@ Give each log as FILE:CUT, with the cut in Unix seconds. CPU times are of whole 
 """
 
 import argparse
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import orjson
 
+from benchmarks.commands import measured
 from nextcell.reports.wording import percent
-from tests.cluster import NEXTCELL
 
 
 def timed(*arguments):
-    command = [NEXTCELL, *map(str, arguments), "--retention", "none"]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0, command
-    return f"{usage.ru_utime + usage.ru_stime:.0f} s, {usage.ru_maxrss / 2**20:.1f} GB"
+    return "{:.0f} s, {:.1f} GB".format(*measured(*arguments, "--retention", "none"))
 
 
 def evaluate(log, cut, folder, targets):

@@ -19,7 +19,7 @@ from nextcell.events.topics import check_changelog_size, create, sizes_of_all, u
 from nextcell.models.registry import Registry
 from nextcell.stream.hot_swap import rehearse
 from nextcell.stream.strangers import ALMOST_ALL
-from nextcell.stream.worker.faust_internals import is_authorised
+from nextcell.stream.worker.aiokafka_internals import is_authorised
 from nextcell.stream.worker.health import explain
 from nextcell.stream.worker.placement import check_keys, check_new_devices
 from nextcell.stream.worker.wiring import Orders

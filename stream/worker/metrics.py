@@ -20,8 +20,8 @@ from nextcell.events.topic_reader import Received
 from nextcell.models.model import Model
 from nextcell.stream import offers
 from nextcell.stream.decisions import OUTCOMES, Labels, Step
+from nextcell.stream.engine import Engine
 from nextcell.stream.expiry import Sweep
-from nextcell.stream.settings import EngineSettings
 from nextcell.stream.strangers import StrangerWatch
 from nextcell.stream.worker.health import Health
 
@@ -40,7 +40,7 @@ _LABEL_KINDS = (
 
 
 class Metrics:
-    def __init__(self, settings: EngineSettings, health: Health) -> None:
+    def __init__(self, engine: Engine, health: Health) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         counter = partial(Counter, namespace="nextcell", registry=self.registry)
@@ -83,7 +83,7 @@ class Metrics:
         self._unlisted = counter("arrivals_without_site", "Arrivals in cells that --sites lacks.")
         self._max_waste = gauge("max_waste", "The share of wasted prefetches to hold.")
         self._prefetch_threshold = gauge("prefetch_threshold", "Score needed for a prefetch.", ["partition"])
-        self._settings = settings
+        self._engine = engine
         self._recent_kinds = np.zeros(len(_LABEL_KINDS))
         self._recent_bands = np.zeros((3, _BANDS))  # labels, right ones, summed confidence
         for fate in _FATES:
@@ -150,9 +150,8 @@ class Metrics:
 
     def model_adopted(self, model: Model) -> None:
         self._model.set(model.version)
-        target_error = self._settings.target_error or model.manifest.target_error
-        self._target.set(target_error)
-        self._max_waste.set(self._settings.max_waste or target_error)
+        self._target.set(self._engine.target_error or math.nan)
+        self._max_waste.set(self._engine.max_waste or math.nan)
         self._swaps.inc()
         logger.info("serving model %s", model.name)
 

@@ -26,13 +26,9 @@ from nextcell.events.topics import ensure_worker_topics
 from nextcell.models.registry import Registry
 from nextcell.stream.hot_swap import ModelWatcher
 from nextcell.stream.worker import store
+from nextcell.stream.worker.aiokafka_internals import leave_records_unwrapped, report_deleted_input
 from nextcell.stream.worker.endpoints import serving
-from nextcell.stream.worker.faust_internals import (
-    App,
-    BatchConsumer,
-    leave_records_unwrapped,
-    report_deleted_input,
-)
+from nextcell.stream.worker.faust_internals import App, BatchConsumer
 from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
 from nextcell.stream.worker.placement import PlacementError
@@ -55,7 +51,7 @@ def serve(registry: Registry, device: torch.device, orders: Orders) -> None:
     report_deleted_input(orders.kafka.changelog)
     leave_records_unwrapped()
     health = Health(max(_UNHEALTHY_S, 2 * settings.session_timeout_s, 2 * settings.checkpoint_s))
-    metrics = Metrics(engine.settings, health)
+    metrics = Metrics(engine, health)
     watcher = ModelWatcher(registry, engine, device, metrics)
     with serving(metrics.registry, health, settings) as url:
         watcher.start_up()

@@ -6,6 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 from nextcell.stream.worker.health import Health
 from nextcell.stream.worker.metrics import Metrics
@@ -37,7 +38,7 @@ def test_the_docs_list_exactly_the_workers_metrics():
     listed = {name for line in table.splitlines()[2:] for name in re.findall(r"`(\w+)", line.split("|")[1])}
     families = [
         family
-        for family in Metrics(EngineSettings(), Health(1)).registry.collect()
+        for family in Metrics(Engine(EngineSettings()), Health(1)).registry.collect()
         if family.name.startswith("nextcell_")
     ]
     assert listed == {f.name.removeprefix("nextcell_") + "_total" * (f.type == "counter") for f in families}

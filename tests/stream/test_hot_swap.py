@@ -14,7 +14,7 @@ from nextcell.stream.worker.metrics import Metrics
 
 
 def watcher_of(registry):
-    engine, metrics = Engine(EngineSettings()), Metrics(EngineSettings(), Health(1))
+    metrics = Metrics(engine := Engine(EngineSettings()), Health(1))
     watcher = ModelWatcher(registry, engine, torch.device("cpu"), metrics)
     watcher.start_up()
     return watcher, engine, lambda: metrics.registry.get_sample_value("nextcell_models_refused_total")
