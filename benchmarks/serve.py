@@ -1,7 +1,8 @@
 """Events per CPU-second of one worker on real Kafka, beside peers doing the same job.
 
 Each contender starts with the same full windows and works off a backlog. Its CPU time, over all threads,
-is counted from a fifth of the decisions until the last. The peers need the `peers` extra.
+is counted once each device has moved, and so is in the contender's own store; for the slow Faust agents,
+after a third of their events. The peers need the `peers` extra.
 """
 
 import argparse
@@ -36,14 +37,14 @@ def saved(model, folder):
     return registry
 
 
-def work_off(cluster, worker, events):
+def work_off(cluster, worker, events, warm_up=0):
     """Events per CPU-second."""
     process, kafka = psutil.Process(worker.process.pid), cluster.kafka
 
     async def watch(consumer, partitions):
         """Over one connection, so that the watching takes next to nothing from the two cores."""
         marks = []
-        for count in (events / 5, events * 0.999):
+        for count in (max(events / 5, warm_up), events * 0.999):
             while (decided := sum((await consumer.end_offsets(partitions)).values())) < count:
                 assert worker.process.poll() is None, worker.log
                 await asyncio.sleep(0.05)
@@ -75,7 +76,7 @@ def measure(name, brokers, folder, workload):
         else:
             workload.fill_changelog(cluster.kafka)
             worker = cluster.serve(folder, "--session-timeout-s", 15)
-        rate = work_off(cluster, worker, len(events))
+        rate = work_off(cluster, worker, len(events), min(workload.devices, len(events) / 3))
         print(
             f"{name}: {rate:,.0f}, with {cluster.size(cluster.kafka.triggers) / len(events):.2f} triggers",
             flush=True,

@@ -36,6 +36,10 @@ class Workload:
     states: list[State]  # by partition
     events: EventBatch  # handovers only, so each gives one decision
 
+    @property
+    def devices(self):
+        return sum(len(state.devices) for state in self.states)
+
     def at_present(self):
         """So that no prefetch has expired by the time a worker gets to it."""
         shift, states = times.now() - _EPOCH, []

@@ -55,8 +55,10 @@ class Forgotten:
     ) -> bool:
         """A producer's clock may be ahead, so offsets count too, for as long as it could be."""
         ends = self._ends[int(keys_of([device_id])[0])].get(source.topic, [])
-        before_end = source.partition < len(ends) and offset < ends[source.partition]
-        return received <= requested + _CLOCKS_APART * bool(before_end)
+        before_end: bool = source.partition < len(ends) and offset < ends[source.partition]
+        if received < 0:  # the record has no timestamp
+            return before_end
+        return received <= requested + _CLOCKS_APART * before_end
 
     def covers(self, device_ids: Sequence[str], moments: Ints) -> Flags:
         requested = self.when(device_ids)

@@ -2,14 +2,15 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from datetime import time as time_of_day
 from functools import lru_cache, partial
-from itertools import repeat, starmap
+from itertools import repeat
 from numbers import Integral, Real
-from operator import call, itemgetter
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ Getter = Callable[[Any], Any]
 Parse = Callable[[Any], Any]
 
 ROUNDED_ID = r"^\d([.,]\d+)?[Ee]\+\d+$"
-_NUMBERS = frozenset({int, float})
+_LARGEST_NUMBER = sys.float_info.max
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _NO_EVENT = "?", "?", 0  # stands in for a record that has a fault
 _SHAPES = 256  # sets of keys whose layout is remembered
 _EARLY_STAMP = 300 * SECOND  # how far a record's own date may trail the event in it
@@ -96,20 +98,26 @@ class Decoder:
     def decode(self, values: Sequence[Any], offsets: Ints) -> Decoded:
         """Read each record as one event."""
         faults: dict[int, Fault] = {}
-        devices, cells, stamps = self._columns(values, faults)
+        parse = self._parse
+        if parse is parse_json and all(values) and max(map(len, values), default=0) <= MAX_RECORD_BYTES:
+            parse = orjson.loads
+        rows = _each(self._fields_of, faults, _NO_EVENT, map(parse, values))
+        devices, cells, stamps = (list(map(itemgetter(field), rows)) for field in range(len(FIELDS)))
         devices, cells = _as_ids(devices, DEVICE, faults), _as_ids(cells, CELL, faults)
         texts: dict[int, tuple[str, ...]] = {}
-        if self.times.format or not _NUMBERS.issuperset(map(type, stamps)):
+        if self.times.format or not _are_plain_numbers(stamps):
             stamps = _each(self._as_stamp, faults, 0, stamps)
             texts = {
                 row: text for row, text in enumerate(stamps) if type(text) is tuple and row not in faults
             }
             stamps = [0 if type(stamp) is tuple else stamp for stamp in stamps]
+        for row in faults:
+            devices[row], cells[row], stamps[row] = _NO_EVENT
 
         time, second_pass = self._read_times(stamps, texts)
         for row in times.unusable(time).nonzero()[0].tolist():
             original = " ".join(texts.get(row, [str(stamps[row])]))
-            faults.setdefault(row, times.fault(time[row], original, self.times.format))
+            faults[row] = times.fault(time[row], original, self.times.format)
         for field, ids in ((DEVICE, devices), (CELL, cells)):
             if "+" in "".join(ids):
                 faults |= {
@@ -121,19 +129,13 @@ class Decoder:
             events, second_pass, faults = events[good], second_pass[good], dict(sorted(faults.items()))
         return Decoded(events, faults, second_pass)
 
-    def _columns(self, values: Sequence[Any], faults: dict[int, Fault]) -> list[list[Any]]:
-        """Each step takes all the records, so that no Python code runs for one that needs no attention."""
-        parse = self._parse
-        if parse is parse_json and all(values) and max(map(len, values), default=0) <= MAX_RECORD_BYTES:
-            parse = orjson.loads
-        records = _each(parse, faults, {}, values)
-        if not {dict}.issuperset(map(type, records)):
-            records = _each(_as_mapping, faults, {}, records)
-        rows = _each(call, faults, _NO_EVENT, starmap(self._getter_for, records), records)
-        return [list(map(itemgetter(field), rows)) for field in range(len(FIELDS))]
+    def _fields_of(self, record: Any) -> Any:
+        if type(record) is not dict and not isinstance(record, Mapping):
+            raise BadRecordError("not_json", f"the record is not an object with {', '.join(FIELDS)}")
+        return self._getter_for(*record)(record)
 
     def _as_stamp(self, value: object) -> object:
-        return value if type(value) in _NUMBERS and not self.times.format else _as_time_texts(value)
+        return value if not self.times.format and _are_plain_numbers([value]) else _as_time_texts(value)
 
     def _read_times(self, stamps: Sequence[Any], texts: dict[int, tuple[str, ...]]) -> tuple[Ints, Ints]:
         time, second_pass = times.from_numbers(np.array(stamps, np.float64)), np.zeros(len(stamps), np.int64)
@@ -187,10 +189,11 @@ def _each(
         results.append(otherwise)
 
 
-def _as_mapping(record: object) -> object:
-    if not isinstance(record, Mapping):
-        raise BadRecordError("not_json", f"the record is not an object with {', '.join(FIELDS)}")
-    return record
+def _are_plain_numbers(values: list[Any]) -> bool:
+    kinds = set(map(type, values))
+    return kinds <= {float} or (
+        kinds <= {int, float} and not any(map(_LARGEST_NUMBER.__lt__, map(abs, values)))
+    )
 
 
 def _as_ids(values: list[Any], field: str, faults: dict[int, Fault]) -> list[str]:
@@ -198,6 +201,7 @@ def _as_ids(values: list[Any], field: str, faults: dict[int, Fault]) -> list[str
         {str}.issuperset(map(type, values))
         and all(values)
         and max(map(len, values), default=0) <= MAX_ID_LENGTH
+        and "".join(values).isprintable()
     ):
         return values
     return _each(_as_id, faults, _NO_EVENT[0], values, repeat(field))
@@ -226,6 +230,8 @@ def _as_id(value: object, field: str) -> str:
         raise BadRecordError("bad_id", f"{field} is neither text nor a 64-bit integer")
     if len(text := "-".join(map(str, texts))) > MAX_ID_LENGTH:
         raise BadRecordError(*long_id(field))
+    if _HALF_CHARACTER.search(text):
+        raise BadRecordError("bad_id", f"{field} is not valid Unicode")
     return text
 
 

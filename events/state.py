@@ -12,7 +12,7 @@ from nextcell.events.errors import NextcellError
 
 # A device's key is its id in UTF-8, where the byte 0xFF never occurs.
 _CELL_PREFIX = b"\xffc"
-PARTITION_KEY = b"\xffp"
+_PARTITION_KEY = b"\xffp"
 _VERSION_BYTE = bytes([FORMAT_VERSION])
 
 NO_HISTORY = -1
@@ -65,7 +65,7 @@ class State:
         for cell, name in self.cell_names.items():
             if name:
                 yield _name_key(cell), _VERSION_BYTE + name.encode()
-        yield PARTITION_KEY, self.partition.pack()
+        yield _PARTITION_KEY, self.partition.pack()
         for device, record in self.devices.items():
             yield device.encode(), record or None
         yield from ((_name_key(cell), None) for cell, name in self.cell_names.items() if not name)
@@ -86,7 +86,7 @@ class State:
                 return False
             else:
                 self.devices[device] = value
-        elif value is not None and key == PARTITION_KEY:
+        elif value is not None and key == _PARTITION_KEY:
             record = PartitionRecord.unpack(value)
             if (record.epoch, record.offset) < (self.partition.epoch, self.partition.offset):
                 return False

@@ -96,7 +96,7 @@ def _fill(
                     out[at] = _HEX_DIGITS[(value >> shift) & 15]
                     at += _ONE
             elif kind == MILLIONTHS:
-                at = _copy(out, at, _NULL, 0, len(_NULL)) if value == NULL else _decimal(out, at, value)
+                at = _copy(out, at, _NULL, 0, len(_NULL)) if value < 0 else _decimal(out, at, value)
         bounds[line + 1] = at
     return out[: bounds[-1]], bounds
 

@@ -37,10 +37,12 @@ def first_windows():
     """By device, for a peer to fall back on until its own store has the device."""
     with np.load(FOLDER / "windows.npz") as stored:
         data, ends = stored["data"].tobytes(), stored["ends"].tolist()
-        return {
+        windows = {
             device: data[start:end]
             for device, start, end in zip(stored["devices"].tolist(), [0, *ends], ends, strict=False)
         }
+    gc.freeze()  # as a worker does, once all is loaded
+    return windows
 
 
 def answer(partition, values, offsets, windows):

@@ -135,7 +135,6 @@ class Ledger:
             return {}
         wiring = self._wiring
         with wiring.metrics.timing("checkpoint"):
-            deleted = await self._input_was_deleted()
             ends = await wiring.consumer.changelog_ends(self.positions)
             # One moment's windows and offsets, whose outputs are all queued. Input goes on meanwhile.
             positions = dict(self.positions)
@@ -144,7 +143,7 @@ class Ledger:
             reached = {partition: (at, at.next) for partition, at in positions.items()}
             new = {partition: at.next for partition, at in positions.items() if at.next > at.committed}
             await wiring.sender.flush()
-            if deleted:
+            if await self._input_was_deleted():
                 await self._write_windows(windows)
                 raise NextcellError(
                     f"{self._orders.source} was deleted under this worker; "

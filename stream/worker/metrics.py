@@ -106,7 +106,8 @@ class Metrics:
     def count_batch(self, fetched: dict[int, list[Any]]) -> None:
         self._batch.observe(sum(map(len, fetched.values())))
         oldest_ms = min(records[0].timestamp for records in fetched.values())
-        self._delay.observe(max(time.time() - oldest_ms / 1000, 0))
+        if oldest_ms >= 0:  # a record need not have a timestamp
+            self._delay.observe(max(time.time() - oldest_ms / 1000, 0))
 
     def count_step(self, partition: int, step: Step, model: Model | None) -> None:
         reasons = step.decisions.count_outcomes()

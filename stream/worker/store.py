@@ -10,7 +10,7 @@ from faust.stores import STORES, base
 from faust.types import TP, EventT
 
 from nextcell.events.sender import Receipt
-from nextcell.events.state import PARTITION_KEY, State
+from nextcell.events.state import State
 
 URL = "nextcell://local"
 
@@ -22,7 +22,6 @@ class Shard:
     being_written: bool = False  # a part that was taken from `unwritten` is not yet acknowledged
     changelog_end: int = 0  # `state` holds every changelog record before this offset
     outdated: bool = False  # the changelog ends in stale records, which compaction would keep
-    reads_stale_write: bool = False  # of an evicted worker, among the records being restored
     erased: set[str] = field(default_factory=set)  # on request; an evicted worker may yet write them back
 
     def apply(self, change: State) -> None:
@@ -35,15 +34,10 @@ class Shard:
         self.state.drop(devices, cells)
 
     def restore(self, records: Sequence[Any]) -> None:
-        """A deletion has no offset of its own. It is as stale as the partition record written before it."""
+        """After a stale record, a deletion may be an evicted worker's. One that is due is soon made again."""
         for record in records:
-            if record.offset < self.changelog_end:
-                continue
-            key, value = record.key, record.value
-            taken = not (value is None and self.reads_stale_write) and self.state.restore(key, value)
-            self.outdated |= not taken
-            if key == PARTITION_KEY:
-                self.reads_stale_write = not taken
+            if record.offset >= self.changelog_end and not (self.outdated and record.value is None):
+                self.outdated |= not self.state.restore(record.key, record.value)
         self.changelog_end = max(self.changelog_end, records[-1].offset + 1)
 
     def take_due(self, changelog_end: int) -> State | None:

@@ -33,6 +33,7 @@ def read(*values, **settings):
         (b'{"ue_id": "a", "timestamp": 1}', "missing_field"),
         (record(ue_id=None), "missing_field"),
         (record(cell_id=""), "missing_field"),
+        (record(ue_id="4.6E+14", cell_id=""), "missing_field"),
         (record(timestamp=None), "missing_field"),
         (record(ue_id=True), "bad_id"),
         (record(cell_id=1.5), "bad_id"),
@@ -54,6 +55,22 @@ def test_a_bad_record_gets_its_cause_and_its_neighbours_are_read(value, cause):
     assert [(row, fault[0]) for row, fault in decoded.faults.items()] == [(1, cause)]
     assert decoded.events.device_id.tolist() == ["042", "next"]
     assert decoded.events.offset.tolist() == [0, 2]
+
+
+def test_a_parser_may_fill_one_dict_again_and_again():
+    shared = {}
+    decoder = Decoder(LogSettings(), lambda value: shared.update(orjson.loads(value)) or shared)
+    decoded = decoder.decode([record(ue_id="a"), record(ue_id="b")], np.arange(2))
+    assert decoded.events.device_id.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"), [({"cell_id": "\udc80"}, "bad_id"), ({"timestamp": 10**400}, "bad_time")]
+)
+def test_a_value_that_json_cannot_hold_spoils_only_its_own_record(odd, cause):
+    good = orjson.loads(record())
+    decoded = Decoder(LogSettings(), dict).decode([good | odd, good], np.arange(2))
+    assert ([fault[0] for fault in decoded.faults.values()], decoded.events.offset.tolist()) == ([cause], [1])
 
 
 def test_an_integer_id_is_the_same_as_its_text_but_leading_zeros_count():

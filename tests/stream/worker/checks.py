@@ -1,5 +1,8 @@
 """Comparisons with an uninterrupted run."""
 
+import sys
+from pathlib import Path
+
 from nextcell.events.decode import encode
 from nextcell.events.device_record import HEADER
 from nextcell.events.state import State
@@ -33,3 +36,7 @@ def assert_nothing_lost(cluster, events, model):
     assert_same_decisions({m["id"]: m for m in reversed(messages)}, expected)
     assert_windows_hold(cluster, events)
     return len(messages) - len(expected)
+
+
+def with_fault(point):
+    return sys.executable, Path(__file__).with_name("crashing.py"), point

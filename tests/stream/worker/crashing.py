@@ -20,6 +20,13 @@ def die_if(*points):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def freeze_once_if(wanted):
+    if point == wanted and not hasattr(Ledger, "thawed"):
+        Ledger.thawed = True
+        print("freezing", flush=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
 async def faulty_send(self, topic, *arguments, **options):
     self.has_answered = getattr(self, "has_answered", False) or topic.endswith(".predictions")
     self.copies = getattr(self, "copies", 0) + topic.endswith(".rekeyed")
@@ -38,21 +45,25 @@ async def faulty_write(self, windows):
     changes = [change for change in windows.values() if change and change.devices]
     if changes:
         die_if("before the windows")
-    if changes and point == "frozen before the windows" and not hasattr(Ledger, "thawed"):
-        Ledger.thawed = True
-        print("freezing", flush=True)
-        os.kill(os.getpid(), signal.SIGSTOP)
+        freeze_once_if("frozen before the windows")
     for change in changes if point == "among the windows" else ():
         change.devices = dict(list(change.devices.items())[::2])
     await write_windows(self, windows)
 
 
 async def faulty_commit(self, offsets):
+    # Sooner, input would have gone on beside the checkpoint, and its outputs would rightly be repeated.
+    is_last = offsets and all(
+        offsets.get(partition, at.committed) == self._wiring.consumer.input_end(partition)
+        for partition, at in self.positions.items()
+    )
     if offsets:
-        die_if("among the windows", "before the commit")
+        die_if("among the windows", *["before the commit"] * is_last)
     member = await commit(self, offsets)
-    if offsets:
+    if is_last:
         die_if("after the commit")
+    if offsets:
+        freeze_once_if("frozen after a commit")
     return member
 
 

@@ -14,7 +14,7 @@ from nextcell.producers.settings import PaceSettings
 from tests import broker
 from tests.cluster import Cluster, wait_for
 from tests.samples import assert_same_decisions, decide
-from tests.stream.worker.checks import assert_nothing_lost
+from tests.stream.worker.checks import assert_nothing_lost, with_fault
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,8 @@ def test_a_kill_during_a_checkpoint_loses_nothing(cluster, serve, events, model,
     cluster.publish(events[6000:])
     serve()
     repeated = assert_nothing_lost(cluster, events, model)
-    assert (repeated == 0) == point.endswith("the commit")
+    if not point.endswith("acknowledged"):  # those may or may not have reached the broker
+        assert (repeated == 0) == point.endswith("the commit")
 
 
 def test_kills_at_random_moments_under_load_lose_nothing(cluster, serve, events, model):
@@ -68,10 +69,12 @@ def test_a_model_that_raises_ends_the_worker_and_commits_nothing(cluster, serve,
 
 
 def test_workers_joining_and_leaving_under_load_repeat_nothing(cluster, serve, events, model):
-    first = serve().ready()
+    first = serve("--session-timeout-s", 30).ready()
     with ThreadPoolExecutor() as pool:
-        publishing = pool.submit(cluster.publish, events, speed=3 * 3600 / 22)
-        second = serve().ready()
+        publishing = pool.submit(cluster.publish, events[:-3000], speed=3 * 3600 / 12)
+        second = serve("--session-timeout-s", 30).ready()
+        publishing.result()
+        publishing = pool.submit(cluster.publish, events[-3000:], speed=3 * 3600 / 12)
         second.until(lambda: second.inputs > 300)
         first.stop()
         publishing.result()
@@ -161,14 +164,14 @@ def test_a_broker_restart_loses_nothing_and_its_end_gives_one_line(registry, eve
         pytest.skip(problem)
     with broker.running() as own:
         cluster = Cluster(own.address, tmp_path)
-        worker = cluster.serve(
-            registry.location, "--fixed-threshold", "--batch-size", 8, "--checkpoint-s", 0.05
-        )
+        cluster.publish(events[:5000])
+        options = "--fixed-threshold", "--batch-size", 8, "--checkpoint-s", 0.01
+        worker = cluster.serve(registry.location, *options, program=with_fault("frozen after a commit"))
         try:
-            cluster.publish(events[:5000])
-            committed = worker.until(cluster.committed)
-            assert worker.inputs < 5000
+            worker.until(lambda: "freezing" in worker.log)
+            assert 0 < (committed := cluster.committed()) < 5000
             own.kill()
+            worker.process.send_signal(signal.SIGCONT)
             own.start()
             assert cluster.committed() >= committed  # the broker may still be loading its groups
             cluster.publish(events[5000:])

@@ -16,7 +16,8 @@ def test_a_deletion_counts_unless_its_writer_had_fallen_behind(by_the_owner):
     evicted = state.partition
     run(engine, batch(("p", "B", 2), first_offset=1), state)
     deletion = State({"p": b""}, partition=state.partition if by_the_owner else evicted)
-    changelog, shard = [*state.records(), *deletion.records()], Shard()
+    (mark, tombstone), shard = deletion.records(), Shard()
+    changelog = [*state.records(), mark, *State(partition=state.partition).records(), tombstone]
     shard.restore([SimpleNamespace(offset=at, key=k, value=v) for at, (k, v) in enumerate(changelog)])
     assert shard.state.devices == ({} if by_the_owner else state.devices)
     repair = shard.take_due(len(changelog))

@@ -13,9 +13,10 @@ def test_swaps_under_load_give_each_input_exactly_one_output(cluster, registry, 
         worker.until(lambda: worker.metric("nextcell_model_version") == version)
 
     with ThreadPoolExecutor() as pool:
-        publishing = pool.submit(cluster.publish, events, speed=12 * 3600 / 16)
-        worker.until(lambda: worker.inputs > 0)
-        for version in range(2, 12):
+        for version, part in enumerate(events.split(len(events) // 10 + 1), 2):
+            before = worker.inputs
+            publishing = pool.submit(cluster.publish, part, speed=12 * 3600 / 12)
+            worker.until(lambda before=before: worker.inputs > before)
             published = registry.publish(model if version % 2 else markov, "")
             if version == 6:
                 Path(registry.location, published.name, "weights.safetensors").write_bytes(b"cut short")
@@ -23,9 +24,9 @@ def test_swaps_under_load_give_each_input_exactly_one_output(cluster, registry, 
             if version == 6:
                 worker.until(lambda: worker.metric("nextcell_models_refused_total") == 1)
             serves(5 if version == 6 else version)
+            publishing.result()
         registry.roll_back(10)
         serves(10)
-        publishing.result()
     cluster.publish(last := city(start="2024-06-14T06:00:00Z", duration="10m"))
     cluster.drain()
 
