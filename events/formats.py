@@ -121,10 +121,14 @@ def _from_pandas(name: str, values: Any) -> pl.Series:
     if values.dtype.kind in "iu" and not values.hasnans:
         return pl.Series(name, values.to_numpy(f"{values.dtype.kind}8"))
     cells = values.astype(object).where(values.notna(), "").tolist()
-    texts = [str(cell) if isinstance(cell, date | time) else id_text(cell, is_part=True) for cell in cells]
+    texts = [cell if type(cell) is str else _as_text(cell) for cell in cells]
     if None in texts:
         raise LayoutError(f"has {type(cells[texts.index(None)]).__name__} values in {name}; make them text")
     return pl.Series(name, texts, pl.String)
+
+
+def _as_text(cell: object) -> str | None:
+    return str(cell) if isinstance(cell, date | time) else id_text(cell, is_part=True)
 
 
 def _leaves(columns: dict[str, pl.Expr], kinds: Any) -> Iterator[tuple[str, pl.Expr]]:

@@ -34,7 +34,7 @@ class Notification:
     skipped: Counter[str]  # reports that name no device or no cell
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Object:
     """A JSON object that knows its place, for error messages. They never quote a value."""
 
@@ -43,7 +43,8 @@ class _Object:
 
     def get(self, name: str, kind: type[T]) -> T | None:
         value: T | None = self.members.get(name)
-        require(value is None or type(value) is kind, f"{self.path}{name} must be {_KINDS[kind]}")
+        if value is not None and type(value) is not kind:
+            raise NextcellError(f"{self.path}{name} must be {_KINDS[kind]}")
         return value
 
     def child(self, name: str) -> "_Object":
@@ -51,7 +52,8 @@ class _Object:
 
     def text(self, name: str, pattern: str, description: str) -> str:
         value = self.get(name, str) or ""
-        require(bool(re.fullmatch(pattern, value)), f"{self.path}{name} must be {description}")
+        if not re.fullmatch(pattern, value):
+            raise NextcellError(f"{self.path}{name} must be {description}")
         return value
 
     def time(self, name: str) -> int:
@@ -89,9 +91,9 @@ def read_notification(body: bytes) -> Notification:
 
 def _position(report: _Object) -> tuple[str, int] | None:
     """The cell, and when the device was in it. Of two radios the fresher counts, and then NR."""
-    positions = []
+    positions, locations = [], report.child("location")
     for radio, identity, ignore, number, digits in _RADIOS:
-        location = report.child("location").child(radio)
+        location = locations.child(radio)
         if location.get(ignore, bool) or location.get(identity, dict) is None:
             continue
         age = location.get("ageOfLocationInformation", int) or 0
