@@ -1,7 +1,7 @@
-"""From publishing an event to consuming its decision, on real Kafka, at given rates."""
+"""From publishing an event to consuming its decision, on real Kafka, at a trickle and at shares of the top rate."""
 
-import argparse
 import asyncio
+import gc
 import multiprocessing
 import tempfile
 import time
@@ -12,8 +12,8 @@ import orjson
 import torch
 from aiokafka import AIOKafkaConsumer
 
-from benchmarks.serve import saved
-from benchmarks.workload import steady_state
+from benchmarks.serve import saved, work_off
+from benchmarks.workload import fill_input, steady_state
 from nextcell.events.settings import SECOND
 from nextcell.producers.publisher import publish
 from nextcell.producers.settings import PaceSettings
@@ -21,7 +21,7 @@ from tests import broker
 from tests.cluster import Cluster
 
 SPAWN = multiprocessing.get_context("spawn")
-WARM_S, MEASURED_S = 5, 15
+WARM_S, MEASURED_S, RUNS, TRICKLE = 5, 15, 3, 100
 
 
 def _listen(kafka, expected, results, every):
@@ -36,6 +36,7 @@ def _listen(kafka, expected, results, every):
                     heard += [(now, record.value) for record in records if record.offset % every == 0]
         return heard
 
+    gc.disable()  # its pauses here would be counted as the worker's
     results.put(asyncio.run(collect()))
 
 
@@ -47,33 +48,52 @@ def start_listening(cluster, expected, every=1):
     return lambda: [(at, orjson.loads(value)) for at, value in results.get(timeout=300)]
 
 
+def _publish(events, kafka):
+    gc.freeze()
+    publish([events], kafka, PaceSettings(shift_to_now=True), bool)
+
+
 def start_publishing(cluster, events, rate):
     """The same moves, one after another at this rate. Each is dated at the moment that it is due."""
     paced = replace(events, time=np.arange(len(events)) * SECOND // rate)
-    arguments = [paced], cluster.kafka, PaceSettings(shift_to_now=True), bool
-    (process := SPAWN.Process(target=publish, args=arguments, daemon=True)).start()
+    (process := SPAWN.Process(target=_publish, args=(paced, cluster.kafka), daemon=True)).start()
     return process
 
 
+def top_rate(cluster, folder, workload):
+    """Events per second of the clock, on a backlog."""
+    workload.fill_changelog(cluster.kafka)
+    fill_input(cluster.kafka, workload.events)
+    worker = cluster.serve(folder, "--session-timeout-s", 15)
+    return round(work_off(cluster, worker, len(workload.events), clock=time.monotonic))
+
+
+def latency(cluster, folder, workload, rate):
+    workload.fill_changelog(cluster.kafka)
+    cluster.serve(folder, "--session-timeout-s", 15).ready()
+    events = workload.events[: rate * (WARM_S + MEASURED_S)]
+    wait = start_listening(cluster, len(events), every=max(rate // 1000, 1))
+    start_publishing(cluster, events, rate).join()
+    heard, due = np.array([(at, message["timestamp"]) for at, message in wait()]).T
+    return np.percentile((heard - due)[due > due.min() + WARM_S], [50, 99]) * 1000
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rates", nargs="+", type=int, metavar="EVENTS_PER_SECOND")
-    rates = parser.parse_args().rates
     torch.set_num_threads(1)
-    workload = steady_state(200_000, -(-max(rates) * (WARM_S + MEASURED_S) // 200_000))
-    print("| Events per second | p50 | p99 |\n|---|---|---|")
+    workload, runs = steady_state(200_000, 5), {share: [] for share in (0, 0.25, 0.5)}
     with broker.address() as brokers, tempfile.TemporaryDirectory() as folder:
         saved(workload.model, folder)
-        for rate in rates:
+        for _ in range(RUNS):
             with Cluster(brokers, folder) as cluster:
-                workload.at_present().fill_changelog(cluster.kafka)
-                cluster.serve(folder, "--session-timeout-s", 15).ready()
-                events = workload.events[: rate * (WARM_S + MEASURED_S)]
-                wait = start_listening(cluster, len(events), every=max(rate // 1000, 1))
-                start_publishing(cluster, events, rate).join()
-                heard, due = np.array([(at, message["timestamp"]) for at, message in wait()]).T
-                p50, p99 = np.percentile((heard - due)[due > due.min() + WARM_S], [50, 99]) * 1000
-                print(f"| {rate:,} | {p50:.1f} ms | {p99:.1f} ms |", flush=True)
+                top = top_rate(cluster, folder, workload.at_present())
+            for share, found in runs.items():
+                with Cluster(brokers, folder) as cluster:
+                    rate = round(share * top) or TRICKLE
+                    found.append((rate, *latency(cluster, folder, workload.at_present(), rate)))
+                print("{:,} a second: {:.1f} and {:.1f} ms".format(*found[-1]), flush=True)
+    print("\n| Share of the top rate | Events per second | p50 | p99 |\n|---|---|---|---|")
+    for share, found in runs.items():
+        print("| {:.0%} | {:,.0f} | {:.1f} ms | {:.1f} ms |".format(share, *np.median(found, 0)))
 
 
 if __name__ == "__main__":

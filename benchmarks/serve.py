@@ -37,8 +37,8 @@ def saved(model, folder):
     return registry
 
 
-def work_off(cluster, worker, events, warm_up=0):
-    """Events per CPU-second."""
+def work_off(cluster, worker, events, warm_up=0, clock=None):
+    """Events per CPU-second, or per second of another clock."""
     process, kafka = psutil.Process(worker.process.pid), cluster.kafka
 
     async def watch(consumer, partitions):
@@ -48,7 +48,7 @@ def work_off(cluster, worker, events, warm_up=0):
             while (decided := sum((await consumer.end_offsets(partitions)).values())) < count:
                 assert worker.process.poll() is None, worker.log
                 await asyncio.sleep(0.05)
-            marks.append((sum(process.cpu_times()[:2]), decided))
+            marks.append((clock() if clock else sum(process.cpu_times()[:2]), decided))
         return marks
 
     (cpu_before, before), (cpu, total) = cluster.consume((kafka.predictions, kafka.abstentions), watch)

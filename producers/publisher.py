@@ -83,10 +83,9 @@ async def _when_due(batches: Iterable[EventBatch], speed: float | None) -> Async
         due = events.time / SECOND
         if speed is not None:
             due = np.maximum(due, origin[1] + (events.time - origin[0]) / SECOND / speed)
-        done = 0
+        done, left_at = 0, 0.0
         while done < len(events):
-            wait = due[done] - time.time()
-            await asyncio.sleep(max(wait, _TICK_S) if wait > 0 else 0)
-            ready = max(int(np.searchsorted(due, time.time(), side="right")), done + 1)
+            await asyncio.sleep(max(due[done], min(left_at + _TICK_S, due[-1])) - time.time())
+            ready = max(int(np.searchsorted(due, left_at := time.time(), side="right")), done + 1)
             yield events[done:ready]
             done = ready

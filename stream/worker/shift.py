@@ -10,6 +10,8 @@ from nextcell.stream.worker.rekey import Rekeyer
 from nextcell.stream.worker.wiring import Orders, Wiring
 
 _MOST_UNWRITTEN = 100_000  # windows; input waits when checkpoints fall this far behind
+# Small checkpoints delay outputs less. Large ones cost less in all, which is what counts in a backlog.
+_WORTH_A_CHECKPOINT = 3000
 _IDLE_CHECKPOINT_S = 10
 _REKEYER_STOP_S = 5
 
@@ -25,7 +27,7 @@ class Shift:
         )
         self._checkpoint: asyncio.Task[Reached | None] | None = None
         self._rekeying: asyncio.Task[None] | None = None
-        self._checkpoint_began = 0.0
+        self._checkpoint_began, self._keeps_up = 0.0, True
 
     async def begin(self) -> list[int]:
         partitions = await self._ledger.take_up()
@@ -43,14 +45,15 @@ class Shift:
         if self._checkpoint and (crowded or self._checkpoint.done()) and not await self._finish_checkpoint():
             return False
         waited = time.monotonic() - self._checkpoint_began
+        worth_one = crowded or (self._keeps_up and ledger.unwritten_windows >= _WORTH_A_CHECKPOINT)
         if not self._checkpoint and (
-            crowded or waited >= (settings.checkpoint_s if ledger.has_news else _IDLE_CHECKPOINT_S)
+            worth_one or waited >= (settings.checkpoint_s if ledger.has_news else _IDLE_CHECKPOINT_S)
         ):
             self._checkpoint, self._checkpoint_began = asyncio.create_task(ledger.write()), time.monotonic()
         batch_size = self._orders.engine.settings.batch_size
-        await self._pipeline.process(
-            await self._wiring.consumer.fetch(batch_size, settings.batch_wait_ms / 1000)
-        )
+        fetched = await self._wiring.consumer.fetch(batch_size, settings.batch_wait_ms / 1000)
+        self._keeps_up = sum(map(len, fetched.records.values())) < batch_size
+        await self._pipeline.process(fetched)
         return True
 
     async def hand_over(self) -> None:
