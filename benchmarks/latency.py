@@ -1,4 +1,4 @@
-"""From publishing an event to consuming its decision, on real Kafka, at a trickle and at shares of the top rate."""
+"""From publishing an event to consuming its decision, on real Kafka, at shares of the top rate."""
 
 import asyncio
 import gc
