@@ -19,7 +19,7 @@ from benchmarks.workload import fill_input, steady_state
 from tests import broker
 from tests.cluster import Cluster
 
-EVENTS, RUNS = 1_000_000, 5
+EVENTS, RUNS = 2_000_000, 3
 SOAK_DEVICES, SOAK_RATE = 50_000, 2_000
 
 
@@ -45,7 +45,7 @@ def scale(brokers, folder):
             fill_input(cluster.kafka, workload.events)
             worker = cluster.serve(folder, "--session-timeout-s", 15).ready()
             recovery = (logged_at(worker, "ready, with") - logged_at(worker, "serving model")).total_seconds()
-            rate = work_off(cluster, worker, EVENTS)
+            rate = work_off(cluster, worker, EVENTS, EVENTS / 2)  # a first move has no prefetch to settle
             cluster.drain()
             runs[devices].append((recovery, rate, megabytes(worker)))
             print(f"{devices:,} devices: {rate:,.0f}", flush=True)

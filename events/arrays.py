@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.cgutils import raw_memcpy
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -33,8 +34,7 @@ def inlined(function: Function) -> Function:
 @intrinsic
 def _preload(typing_context: Any, array: Any, place: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, arguments[1:]), ir.IntType(8).as_pointer())
+        address = _address(context, builder, array, *arguments)
         for_reading_data = [ir.IntType(32)(option) for option in (0, 3, 1)]
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *for_reading_data)])
         builder.call(
@@ -44,5 +44,21 @@ def _preload(typing_context: Any, array: Any, place: Any) -> Any:
     return numba.void(array, numba.int64), generate
 
 
+@intrinsic
+def _copy_bytes(typing_context: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into = _address(context, builder, target, *arguments[:2])
+        raw_memcpy(builder, into, _address(context, builder, source, *arguments[2:4]), arguments[4], 1)
+
+    return numba.void(target, numba.uint64, source, numba.int64, numba.int64), generate
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, place: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [place]), ir.IntType(8).as_pointer())
+
+
+# In a compiled loop: `target[at:at + count] = source[start:start + count]`, unchecked.
+copy_bytes = cast(Callable[[Codes, np.uint64, Codes, int, int], None], _copy_bytes)
 # In a compiled loop: start to bring `array[place]` into the processor's cache. No place is out of bounds.
 preload = cast(Callable[[NDArray[Any], int], None], _preload)

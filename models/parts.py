@@ -51,7 +51,8 @@ class Ranking:
     @classmethod
     def of(cls, scores: Scores) -> Self:
         logits, cells = scores.logits.float(), scores.cells
-        probabilities = logits.softmax(1)
+        # Along a row of fewer than 16 columns, a processor's softmax does not use vectors.
+        probabilities = logits.T.softmax(0).T if logits.shape[1] < 16 else logits.softmax(1)
         if cells.stride(0):  # one row for all has no padding, and masking K columns is dear
             probabilities = probabilities * (cells != NO_CELL)
         top, column = probabilities.topk(min(LISTED, logits.shape[1]), 1)

@@ -29,6 +29,7 @@ img { width: 100%; } figcaption { font-size: 0.9rem; color: #4a5568; }
 """
 # Nothing may run or be fetched, whatever the ids in the data are.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_MARGINS = {"left": 0.14, "right": 0.95, "bottom": 0.14, "top": 0.97}
 _PLOTS = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
@@ -61,10 +62,11 @@ class Page:
         self._parts.append(f'<div class="scroll"><table>{row("th", header)}{body}</table></div>')
 
     @contextmanager
-    def plot(self, caption: str) -> Iterator[Axes]:
+    def plot(self, caption: str, plain: bool = False) -> Iterator[Axes]:
+        """A plain one has short labels and nothing else outside its axes, and is drawn once, not twice."""
         with mpl.rc_context(_PLOTS):  # type: ignore[arg-type]
-            figure = Figure(figsize=(4.6, 3.3), layout="constrained")
-            yield figure.subplots()
+            figure = Figure(figsize=(4.6, 3.3), layout=None if plain else "constrained")
+            yield figure.subplots(gridspec_kw=_MARGINS if plain else None)
             figure.savefig(drawing := io.BytesIO(), format="svg", metadata={"Date": None})
         source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
         text = escape(caption)

@@ -115,7 +115,7 @@ def _result(result: Mapping[str, Any]) -> list[str]:
 def _predictions(page: Page, summary: Summary, scored: Scored, curves: Mapping[str, Floats]) -> None:
     page.heading("How good are the predictions?")
     caption = f"Risk and coverage: the error among the most confident guesses. AURC {summary['aurc']:.4f}."
-    with page.plot(caption) as axes:
+    with page.plot(caption, plain=True) as axes:
         for name, risks in curves.items():
             axes.plot(
                 COVERAGES, risks, label=_CURVES.get(name, name), linewidth=2 if name == "nextcell" else 1
@@ -128,7 +128,7 @@ def _predictions(page: Page, summary: Summary, scored: Scored, curves: Mapping[s
 
     bands = scored.calibration()
     bands = bands.filter(bands["scored"] >= _FEWEST_PLOTTED)
-    with page.plot("Calibration: on the diagonal, a confidence is a true probability.") as axes:
+    with page.plot("Calibration: on the diagonal, a confidence is a true probability.", plain=True) as axes:
         axes.plot([0, 1], [0, 1], color="grey", linewidth=0.6)
         axes.plot(bands["confidence"], bands["accuracy"], marker="o")
         axes.set(xlabel="Confidence", ylabel="Right guesses", xlim=(0, 1), ylim=(0, 1))
@@ -136,7 +136,9 @@ def _predictions(page: Page, summary: Summary, scored: Scored, curves: Mapping[s
 
     periods = scored.over_time()
     times = periods["time"].to_numpy()
-    with page.plot("Error and coverage over time, in UTC. Each point has as many decisions.") as axes:
+    with page.plot(
+        "Error and coverage over time, in UTC. Each point has as many decisions.", plain=True
+    ) as axes:
         errors = np.where(periods["accepted"] >= _FEWEST_PLOTTED, periods["error"].to_numpy(), np.nan)
         axes.plot(_dates(times), periods["coverage"], marker=".", label="Coverage")
         axes.plot(_dates(times), errors, marker=".", label="Error")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from nextcell.events.arrays import Codes, Ints, compiled, inlined
+from nextcell.events.arrays import Codes, Ints, compiled, copy_bytes, inlined
 
 # What a column holds: a key to show in hexadecimal, a place in `Quoted`, or a number of millionths.
 KEY, TEXT, MILLIONTHS = range(3)
@@ -103,10 +103,8 @@ def _fill(
 
 @inlined
 def _copy(out: Codes, at: np.uint64, source: Codes, start: int, end: int) -> np.uint64:
-    for place in range(np.uint64(start), np.uint64(end)):
-        out[at] = source[place]
-        at += _ONE
-    return at
+    copy_bytes(out, at, source, start, end - start)
+    return at + np.uint64(end - start)
 
 
 @inlined
