@@ -48,7 +48,7 @@ def _preload(typing_context: Any, array: Any, place: Any) -> Any:
 def _copy_bytes(typing_context: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         into = _address(context, builder, target, *arguments[:2])
-        raw_memcpy(builder, into, _address(context, builder, source, *arguments[2:4]), arguments[4], 1)
+        raw_memcpy(builder, into, _address(context, builder, source, *arguments[2:4]), arguments[4], 1)  # type: ignore[no-untyped-call]
 
     return numba.void(target, numba.uint64, source, numba.int64, numba.int64), generate
 
