@@ -1,6 +1,5 @@
 """How far each partition has been read, stored and committed, and the order of writes that loses nothing."""
 
-import asyncio
 import logging
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -215,14 +214,13 @@ class Ledger:
     async def _write_windows(self, windows: dict[int, State | None]) -> None:
         sender, changelog = self._wiring.sender, self._orders.kafka.changelog
         # Windows are mostly hashes: compression would save a quarter of the bytes, for twice the time.
-        sending = {
-            partition: sender.send(changelog, partition, due.records(), compress=False)
+        receipts = {
+            partition: await sender.send(changelog, partition, due.records(), compress=False)
             for partition, due in windows.items()
             if due
         }
-        receipts = await asyncio.gather(*sending.values())  # so that the partitions share requests
         await sender.flush()
-        for partition, written in zip(sending, receipts, strict=True):
+        for partition, written in receipts.items():
             self._shards[partition].written(written)
 
     async def _commit(self, offsets: dict[int, int]) -> bool:
