@@ -27,12 +27,14 @@ from nextcell.stream.worker.placement import check_keys, check_new_devices
 from nextcell.stream.worker.rekey import is_history
 from nextcell.stream.worker.wiring import Orders, Wiring
 
+Outputs = list[tuple[str, Iterable[Message]]]  # each kind with its topic, which kinds may share
+
 
 @dataclass(frozen=True)
 class _Result:
     received: Received
     step: Step
-    outputs: dict[str, Iterable[Message]]  # by topic
+    outputs: Outputs
 
 
 class Pipeline:
@@ -75,7 +77,7 @@ class Pipeline:
         )
         with wiring.metrics.timing("send"):
             for partition, result in results.items():
-                for topic, outputs in result.outputs.items():
+                for topic, outputs in result.outputs:
                     await wiring.sender.send(topic, partition % wiring.partitions[topic], outputs)
         # Only now, with the outputs queued, may a checkpoint see the new windows and offsets.
         for partition, result in results.items():
@@ -116,7 +118,7 @@ class Pipeline:
         with metrics.timing("encode"):
             return {
                 partition: _Result(
-                    received[partition], step, {} if silent else self._outputs(step, received[partition])
+                    received[partition], step, [] if silent else self._outputs(step, received[partition])
                 )
                 for partition, step in steps.items()
             }
@@ -137,11 +139,11 @@ class Pipeline:
             for place in np.flatnonzero(requested != NEVER).tolist():
                 records[devices[place]] = with_erasure_mark(records[devices[place]], requested[place])
 
-    def _outputs(self, step: Step, received: Received) -> dict[str, Iterable[Message]]:
+    def _outputs(self, step: Step, received: Received) -> Outputs:
         kafka, key_of = self._orders.kafka, received.device_keys.__getitem__
-        outputs: dict[str, Iterable[Message]] = {
-            getattr(kafka, kind): zip(map(key_of, written.rows.tolist()), written.values, strict=True)
+        outputs: Outputs = [
+            (getattr(kafka, kind), zip(map(key_of, written.rows.tolist()), written.values, strict=True))
             for kind, written in messages.of(step).items()
-        }
+        ]
         letters = [(letter.key, messages.dead_letter(letter)) for letter in received.dead_letters]
-        return outputs | {kafka.dead_letters: letters}
+        return [*outputs, (kafka.dead_letters, letters)]

@@ -106,3 +106,14 @@ def test_a_busy_metrics_port_stops_the_worker(cluster, tmp_path):
         worker = cluster.serve(tmp_path, "--metrics-port", taken.getsockname()[1])
         assert worker.process.wait(60) == 1
     assert worker.log.startswith("nextcell: cannot serve metrics")
+
+
+def test_kinds_of_output_that_share_a_topic_all_arrive(cluster, serve, events, model):
+    shared = cluster.kafka.predictions
+    cluster.publish(events[:2000])
+    cluster.produce([(b"k", b"{broken")])
+    serve("--abstentions-topic", shared, "--dead-letters-topic", shared)
+    cluster.drain()
+    found = cluster.messages(shared)
+    assert [message["cause"] for message in found if "cause" in message] == ["not_json"]
+    assert {m["id"] for m in found if "cause" not in m} == set(decide(events[:2000], model))
