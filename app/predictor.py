@@ -78,4 +78,4 @@ class Predictor:
     def forget(self, ue_id: str | int) -> None:
         """Erase a device's window."""
         with self._lock:
-            self._session.state.devices.pop(str(ue_id), None)
+            self._session.state.drop([str(ue_id)])

@@ -9,13 +9,13 @@ import numpy as np
 from nextcell.events import times
 from nextcell.events.batch import EventBatch
 from nextcell.events.decode import encode
-from nextcell.events.device_record import HEADER, WINDOW, read_headers
+from nextcell.events.device_record import HEADER, SNAPSHOT_EVERY, WINDOW, read_headers
 from nextcell.events.partitioners import murmur2
 from nextcell.events.sender import open_sender
-from nextcell.events.settings import FOREVER, SECOND
+from nextcell.events.settings import SECOND
 from nextcell.events.state import PartitionRecord, State
 from nextcell.events.topics import ensure_worker_topics
-from nextcell.events.windows import ARRIVAL, advance
+from nextcell.events.windows import ARRIVAL, from_scratch
 from nextcell.models.model import Model
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
@@ -42,48 +42,46 @@ class Workload:
 
     def at_present(self):
         """So that no prefetch has expired by the time a worker gets to it."""
-        shift, states = times.now() - _EPOCH, []
-        for state in self.states:
-            headers = read_headers(list(state.devices.values())).copy()
-            headers["arrived_at"] += shift
-            headers["last_seen"] += shift
-            moved = headers.view(f"V{HEADER.itemsize}").tolist()
-            records = {
-                d: header + r[HEADER.itemsize :]
-                for (d, r), header in zip(state.devices.items(), moved, strict=True)
-            }
-            states.append(replace(state, devices=records))
+        shift = times.now() - _EPOCH
+        states = [
+            replace(state, devices=_shifted(state.devices, shift), snapshots=_shifted(state.snapshots, shift))
+            for state in self.states
+        ]
         return Workload(self.model, states, replace(self.events, time=self.events.time + shift))
 
     def fill_changelog(self, kafka):
-        _send(kafka, kafka.changelog, enumerate(state.records() for state in self.states))
+        _send(kafka, kafka.changelog, (state.records() for state in self.states))
 
     def save_windows(self, path):
-        records = {device: record for state in self.states for device, record in state.devices.items()}
-        data, ends = (
-            np.frombuffer(b"".join(records.values()), np.uint8),
-            np.cumsum(list(map(len, records.values()))),
-        )
-        np.savez(path, devices=np.array(list(records)), data=data, ends=ends)
+        whole = State()
+        for state in self.states:
+            whole.merge(state)
+        records = [*whole.devices.values(), *map(whole.snapshots.get, whole.devices)]
+        data, ends = np.frombuffer(b"".join(records), np.uint8), np.cumsum(list(map(len, records)))
+        np.savez(path, devices=np.array(list(whole.devices)), data=data, ends=ends)
+
+
+def _shifted(records, shift):
+    headers = read_headers(list(records.values())).copy()
+    headers["arrived_at"] += shift
+    headers["last_seen"] += shift
+    moved = zip(records.items(), headers.view(f"V{HEADER.itemsize}").tolist(), strict=True)
+    return {device: header + record[HEADER.itemsize :] for (device, record), header in moved}
 
 
 def fill_input(kafka, events):
     """At once, where the publisher would hold each event until its time."""
     keys = list(map(str.encode, events.device_id))
-    records, place = list(zip(keys, encode(events), strict=True)), murmur2(keys, PARTITIONS)
-    _send(
-        kafka,
-        kafka.handovers,
-        ((p, [records[r] for r in np.flatnonzero(place == p)]) for p in range(PARTITIONS)),
-    )
+    records, place = np.array([keys, encode(events)], object), murmur2(keys, PARTITIONS)
+    _send(kafka, kafka.handovers, (records[:, place == p].tolist() for p in range(PARTITIONS)))
 
 
 def _send(kafka, topic, by_partition):
     async def send():
         await ensure_worker_topics(kafka)
         async with open_sender(kafka) as sender:
-            for partition, records in by_partition:
-                await sender.send(topic, partition, records)
+            for partition, (keys, values) in enumerate(by_partition):
+                await sender.send(topic, partition, keys, values)
             await sender.flush()
 
     asyncio.run(send())
@@ -94,7 +92,7 @@ def _town(cells, seed):
     """A model, and later arrivals in order of device."""
     town = {"devices": 1000, "cells": cells, "seed": seed}
     later = city(**town, duration="3d", start="2024-06-12T06:00:00Z")
-    later = later[advance(later, {}, 0, FOREVER).fate == ARRIVAL]
+    later = later[from_scratch(later).fate == ARRIVAL]
     return train(city(**town, duration="1d"), Recipe(TrainSettings())), later[
         np.argsort(later.device_id.astype(str), kind="stable")
     ]
@@ -124,7 +122,13 @@ def steady_state(devices, moves, cells=2000, seed=11):
     engine, states = Engine(EngineSettings()), [State() for _ in range(PARTITIONS)]
     for partition, state in enumerate(states):
         members = np.flatnonzero(partition_of == partition)
-        for start in range(0, len(members), _CHUNK):
-            state.merge(engine.step(stretch(members[start : start + _CHUNK], range(WINDOW)), State()).change)
+        # As in a long run, devices are at all stages between two snapshots.
+        for since, stage in enumerate(
+            np.array_split(np.random.default_rng(seed).permutation(members), SNAPSHOT_EVERY)
+        ):
+            for chosen in np.array_split(stage, len(stage) // _CHUNK + 1):
+                history = stretch(chosen, range(WINDOW))
+                for part in history.split(len(chosen) * (WINDOW - since)):
+                    state.merge(engine.step(part, state).change)
         state.partition = PartitionRecord(epoch=1)  # a new epoch, since the topic's offsets start from 0
     return Workload(model, states, stretch(slice(None), range(WINDOW, length)))

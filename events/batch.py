@@ -1,6 +1,6 @@
 """Handover events as columns, and the inputs that could not become events."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -28,6 +28,8 @@ class EventBatch:
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
+        if len(batches) == 1:
+            return batches[0]
         return cls(*(np.concatenate([getattr(batch, f.name) for batch in batches]) for f in fields(cls)))
 
     @classmethod
@@ -51,13 +53,11 @@ class EventBatch:
             return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))
 
-    def cell_names(self, but_for: Container[int] = ()) -> dict[int, str]:
+    def cell_names(self) -> dict[int, str]:
         distinct, place = factorise(self.cell)
-        if all(map(but_for.__contains__, keys := distinct.tolist())):
-            return {}
-        names = np.empty(len(keys), object)
+        names = np.empty(len(distinct), object)
         names[place] = self.cell_id
-        return {key: name for key, name in zip(keys, names.tolist(), strict=True) if key not in but_for}
+        return dict(zip(distinct.tolist(), names.tolist(), strict=True))
 
 
 @dataclass(frozen=True)

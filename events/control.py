@@ -100,7 +100,7 @@ async def request_forgetting(kafka: KafkaSettings, device_ids: Sequence[str]) ->
     )
     keys = [key.to_bytes(8, signed=True).hex().encode() for key in keys_of(device_ids).tolist()]
     async with open_sender(kafka) as sender:
-        await sender.send(kafka.control, 0, [(key, request) for key in keys])
+        await sender.send(kafka.control, 0, keys, [request] * len(keys))
         await sender.flush()
 
 

@@ -1,18 +1,23 @@
 """The stored form of one device: a fixed header, its cells, then the gaps between its arrivals.
 
+Every few moves, a device's whole window is packed as a snapshot. Its record, which changes with each event,
+has the same layout but only the arrivals since then, so a move writes a quarter of the bytes.
 docs/formats.md describes the layout. Any change to it needs a new FORMAT_VERSION and a migration.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from io import BytesIO
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
-from nextcell.events.arrays import Codes, Ints, Records, compiled
+from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled, inlined
 
 FORMAT_VERSION = 1
 WINDOW = 64  # arrivals kept per device
+SNAPSHOT_EVERY = 8  # moves
+OUTDATED = -SNAPSHOT_EVERY  # in place of a snapshot's moves, so that a new one is due
 
 # The values of `decision` and `prefetch`.
 NONE, WITHHELD, SENT = 0, 1, 2
@@ -37,6 +42,7 @@ HEADER = np.dtype(
         ("prefetch_site", "<i8"),
         ("prefetch_cell", "<i8"),
         ("prefetch_expiry", "<i8"),
+        ("moves", "<i8"),  # arrivals since the window began, which say where a record joins its snapshot
     ]
 )
 _WORD = 8
@@ -44,8 +50,7 @@ _HEADER_WORDS = HEADER.itemsize // _WORD
 _LONGEST_VARINT = 9
 
 
-@dataclass(frozen=True)
-class Devices:
+class Devices(NamedTuple):
     """Unpacked records. Device `d` has its arrivals at `start[d]:end[d]`, oldest first."""
 
     header: Records
@@ -53,6 +58,7 @@ class Devices:
     times: Ints
     start: Ints
     end: Ints
+    snapshot_moves: Ints
 
 
 def read_headers(records: Sequence[bytes]) -> Records:
@@ -75,80 +81,100 @@ def with_erasure_mark(record: bytes, requested: int) -> bytes:
     return header.tobytes() + record[HEADER.itemsize :]
 
 
-def unpack(records: Sequence[bytes], room: Ints) -> Devices:
-    """Leave `room[d]` free places after each device's arrivals. An empty record is a new device."""
-    lengths = np.fromiter(map(len, records), np.int64, len(records))
-    data = np.frombuffer(b"".join(records), np.uint8)
-    header = np.zeros(len(records), HEADER)
-    return Devices(header, *_unpack(data, data.view(np.int64), lengths, room, header, header.view(np.int64)))
+def unpack(records: Sequence[bytes], snapshots: Sequence[bytes], room: Ints) -> Devices:
+    """Leave `room[d]` free places after each device's arrivals. An empty record is a new device.
+
+    So is a record whose snapshot is lost, so that reading its input again can rebuild the window.
+    """
+    both = [*records, *snapshots]
+    lengths = np.fromiter(map(len, both), np.int64, len(both))
+    data, header = np.frombuffer(b"".join(both), np.uint8), np.zeros(len(both), HEADER)
+    return Devices(header[: len(records)], *_unpack(data, lengths, room, header, header.view(np.int64)))
 
 
-def pack(devices: Devices) -> list[bytes]:
-    header = devices.header
-    data, bounds = _pack(
-        header, header.view(np.int64), devices.cells, devices.times, devices.start, devices.end
-    )
-    packed = data.tobytes()
-    return [packed[start:end] for start, end in pairwise(bounds.tolist())]
+def pack(devices: Devices, ids: Sequence[Sequence[str]]) -> list[tuple[dict[str, bytes], dict[str, bytes]]]:
+    """For each run of ids: the devices' records, and the snapshots that are due."""
+    data, lengths, is_due = _pack(devices, devices.header.view(np.int64))
+    packed, due = map(BytesIO(data.data).read, lengths.tolist()), iter(is_due.tolist())
+    records = [dict(zip(run, packed, strict=False)) for run in ids]
+    snapshots = [dict(zip(compress(run, due), packed, strict=False)) for run in ids]
+    return list(zip(records, snapshots, strict=True))
 
 
 @compiled
 def _unpack(
-    data: Codes, words: Ints, lengths: Ints, room: Ints, header: Records, header_words: Ints
-) -> tuple[Ints, Ints, Ints, Ints]:
-    first_word = (np.cumsum(lengths) - lengths) // _WORD
-    start = np.empty(len(header), np.int64)
-    end = np.empty(len(header), np.int64)
+    data: Codes, lengths: Ints, room: Ints, header: Records, header_words: Ints
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    words, first_word, devices = data.view(np.int64), (np.cumsum(lengths) - lengths) // _WORD, len(room)
+    for row in range(len(lengths)):
+        for word in range(_HEADER_WORDS if lengths[row] else 0):
+            header_words[row * _HEADER_WORDS + word] = words[first_word[row] + word]
+    start, end, snapshot_moves = np.empty((3, devices), np.int64)
     size = 0
-    for d in range(len(header)):
-        if lengths[d]:
-            for word in range(_HEADER_WORDS):
-                header_words[d * _HEADER_WORDS + word] = words[first_word[d] + word]
-        start[d] = size
-        end[d] = size + np.int64(header[d]["arrivals"])
+    for d in range(devices):
+        record, snapshot = header[d], header[devices + d]
+        since, snapshot_moves[d] = record["moves"] - snapshot["moves"], snapshot["moves"]
+        if not (0 <= since <= record["arrivals"] and record["erasure"] == snapshot["erasure"]):
+            snapshot_moves[d], snapshot["arrivals"] = OUTDATED if snapshot["moves"] else 0, 0
+            if record["moves"] > record["arrivals"]:
+                header_words[d * _HEADER_WORDS : (d + 1) * _HEADER_WORDS] = 0
+            since = record["moves"]
+        start[d], end[d] = size, size + max(snapshot["arrivals"] + since, np.int64(record["arrivals"]))
         size = end[d] + room[d]
-    cells = np.empty(size, np.int64)
-    times = np.empty(size, np.int64)
-    for d in range(len(header)):
-        count = end[d] - start[d]
-        if count == 0:
-            continue
-        stored, window = words[first_word[d] + _HEADER_WORDS :], cells[start[d] : end[d]]
-        for arrival in range(count):
-            window[arrival] = stored[arrival]
-        at = np.uint64((first_word[d] + _HEADER_WORDS + count) * _WORD)
-        time = times[end[d] - 1] = header[d]["arrived_at"]
-        for arrival in range(end[d] - 2, start[d] - 1, -1):
-            for shift in range(0, 7 * _LONGEST_VARINT, 7):
-                byte = np.int64(data[at])
-                at += np.uint64(1)
-                time -= (byte & 127) << shift
-                if byte < 128:
-                    break
-            times[arrival] = time
-    return cells, times, start, end
+    cells, times = np.empty(size, np.int64), np.empty(size, np.int64)
+    for d in range(devices):
+        since = header[d]["moves"] - snapshot_moves[d]
+        _read(data, words, first_word[devices + d], header[devices + d], cells, times, end[d] - since)
+        _read(data, words, first_word[d], header[d], cells, times, end[d])
+        start[d] = max(start[d], end[d] - WINDOW)
+    return cells, times, start, end, snapshot_moves
+
+
+@inlined
+def _read(
+    data: Codes, words: Ints, first_word: int, header: np.void, cells: Ints, times: Ints, end: int
+) -> None:
+    """The arrivals of a record or a snapshot, into the places before `end`."""
+    count, time = int(header["arrivals"]), header["arrived_at"]
+    if count == 0:
+        return
+    stored, window = words[first_word + _HEADER_WORDS :], cells[end - count : end]
+    for arrival in range(count):
+        window[arrival] = stored[arrival]
+    at, times[end - 1] = np.uint64((first_word + _HEADER_WORDS + count) * _WORD), time
+    for arrival in range(end - 2, end - count - 1, -1):
+        for shift in range(0, 7 * _LONGEST_VARINT, 7):
+            byte = np.int64(data[at])
+            at += np.uint64(1)
+            time -= (byte & 127) << shift
+            if byte < 128:
+                break
+        times[arrival] = time
 
 
 @compiled
-def _pack(
-    header: Records, header_words: Ints, cells: Ints, times: Ints, start: Ints, end: Ints
-) -> tuple[Codes, Ints]:
-    counts = np.minimum(end - start, WINDOW)
-    most_bytes = counts.sum() * (_WORD + _LONGEST_VARINT) + len(header) * (_HEADER_WORDS + 1) * _WORD
-    words = np.empty(most_bytes // _WORD + 1, np.int64)
+def _pack(devices: Devices, header_words: Ints) -> tuple[Codes, Ints, Flags]:
+    """All records, then the snapshots; the length of each; and which devices have a new snapshot."""
+    header, cells, times, start, end, snapshot_moves = devices
+    counts = header["moves"] - snapshot_moves
+    is_due = counts >= SNAPSHOT_EVERY
+    due = np.flatnonzero(is_due)
+    counts[due] = 0
+    counts = np.concatenate((counts, end[due] - start[due]))
+    most_bytes = counts.sum() * (_WORD + _LONGEST_VARINT) + len(counts) * (_HEADER_WORDS + 1) * _WORD
+    words, lengths, size = np.empty(most_bytes // _WORD + 1, np.int64), np.empty(len(counts), np.int64), 0
     data = words.view(np.uint8)
-    bounds = np.zeros(len(header) + 1, np.int64)
-    for d in range(len(header)):
-        count = counts[d]
+    for row, count in enumerate(counts):
+        d = row if row < len(header) else due[row - len(header)]
         header[d]["version"] = FORMAT_VERSION
         header[d]["arrivals"] = count
         header[d]["arrived_at"] = times[end[d] - 1]
-        record, window = words[bounds[d] // _WORD :], cells[end[d] - count : end[d]]
+        record, window = words[size // _WORD :], cells[end[d] - count : end[d]]
         for word in range(_HEADER_WORDS):
             record[word] = header_words[d * _HEADER_WORDS + word]
         for arrival in range(count):
             record[_HEADER_WORDS + arrival] = window[arrival]
-        at = np.uint64(bounds[d] + (_HEADER_WORDS + count) * _WORD)
+        at = np.uint64(size + (_HEADER_WORDS + count) * _WORD)
         for arrival in range(end[d] - 1, end[d] - count, -1):
             gap = times[arrival] - times[arrival - 1]
             while gap >= 128:
@@ -160,5 +186,6 @@ def _pack(
         while at % np.uint64(_WORD):
             data[at] = 0
             at += np.uint64(1)
-        bounds[d + 1] = at
-    return data[: bounds[-1]], bounds
+        lengths[row] = np.int64(at) - size
+        size += lengths[row]
+    return data[:size], lengths, is_due

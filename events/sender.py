@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import count, repeat, takewhile
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -17,11 +17,12 @@ from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import client_options, connected
 from nextcell.events.kafka_settings import KafkaSettings
 
-Message = tuple[bytes | None, bytes | None]  # key, value
+Column = Sequence[bytes | None]
 Headers = Sequence[tuple[str, bytes]]
 
 ACKNOWLEDGE_TIMEOUT_S = 120
 _BATCH_BYTES = 512 * 1024  # half of what a broker takes by default
+_BATCH_RECORDS = 8192
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,15 @@ class Sender:
         self,
         topic: str,
         partition: int,
-        messages: Iterable[Message],
-        headers: Iterable[Headers] | None = None,
+        keys: Column,
+        values: Column,
+        headers: Sequence[Headers] = (),
         compress: bool = True,
     ) -> list[Receipt]:
         """Queue the messages in order. They are safe only after `flush`."""
         self._check_acknowledged()
         receipts: list[Receipt] = []
-        for batch in self._batches(messages, headers or repeat([]), compress):
+        for batch in self._batches(keys, values, headers, compress):
             if receipts:
                 await asyncio.sleep(0)  # a long run must not hold up other work
             acknowledged = await self._producer.send_batch(batch, topic, partition=partition)
@@ -61,22 +63,26 @@ class Sender:
         return receipts
 
     def _batches(
-        self, messages: Iterable[Message], headers: Iterable[Headers], compress: bool
+        self, keys: Column, values: Column, headers: Sequence[Headers], compress: bool
     ) -> Iterator[BatchBuilder]:
         """Filled through the compiled builder within, which takes a third of the time of its wrapper."""
-        now_ms, waiting = int(time.time() * 1000), zip(messages, headers, strict=False)
         # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
         codec = DefaultRecordBatch.CODEC_SNAPPY if compress else DefaultRecordBatch.CODEC_NONE
-        first = next(waiting, None)
-        while first:
+        now_ms, done = int(time.time() * 1000), 0
+        while done < len(values):
             batch = BatchBuilder(_BATCH_BYTES, codec, is_transactional=self._is_transactional)
-            append, count, records, first = batch._builder.append, 0, chain([first], waiting), None
-            for (key, value), extra in records:
-                if append(count, now_ms, key, value, extra) is None:  # never for a batch's first record
-                    first = (key, value), extra
-                    break
-                count += 1
-            batch._relative_offset = count
+            rows = slice(done, done + _BATCH_RECORDS)
+            # It answers None once the batch is full, which is never for the first record.
+            answers = map(
+                batch._builder.append,
+                count(),
+                repeat(now_ms),
+                keys[rows],
+                values[rows],
+                headers[rows] or repeat([]),
+            )
+            batch._relative_offset = sum(takewhile(bool, map(bool, answers)))
+            done += batch.record_count()
             yield batch
 
     async def flush(self) -> None:

@@ -1,18 +1,19 @@
 """Events plus stored devices to windows. Training, replay and the worker all come through here."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, repeat
+from itertools import chain, count
 from typing import Self
 
 import numpy as np
 
 from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled, inlined
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import NONE, WINDOW, Devices, unpack
+from nextcell.events.device_record import NONE, OUTDATED, WINDOW, Devices
 from nextcell.events.keys import keys_of, mix
 from nextcell.events.settings import FOREVER, SECOND
+from nextcell.events.state import PartitionRecord, State, unpack_devices
 
 # What became of an event. APPLIED: its offset is already in the window, from before a restart.
 ARRIVAL, REPEAT, LATE, APPLIED = range(4)
@@ -40,19 +41,6 @@ class Windows:
     def split(self, size: int) -> Iterator[Self]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        shift = np.repeat(np.cumsum([0] + [len(part.cells) for part in parts[:-1]]), list(map(len, parts)))
-        return cls(
-            np.concatenate([part.cells for part in parts]),
-            np.concatenate([part.times for part in parts]),
-            np.concatenate([part.device for part in parts]),
-            np.concatenate([part.start for part in parts]) + shift,
-            np.concatenate([part.end for part in parts]) + shift,
-        )
-
     @property
     def arrived_at(self) -> Ints:
         return self.times[self.end - 1]
@@ -68,59 +56,68 @@ class Windows:
 
 @dataclass(frozen=True)
 class Advance:
-    """A batch applied to copies of its devices."""
+    """The batches of some partitions, one after another, applied to copies of their devices."""
 
-    device_ids: list[str]
-    new_devices: list[str]  # those that had no record
+    events: EventBatch
+    partition: Ints  # per event: the number of its batch
+    device_ids: list[list[str]]  # by partition, in the order of `devices`
     devices: Devices
+    is_new: Flags  # per device: it had no window
     fate: Codes  # per event
     event_id: Ints  # per event; meaningful for arrivals and late events
     windows: Windows  # one row per arrival, in input order
     slot: Ints  # per arrival: its place in `devices`
+    arrival_partition: Ints
     previous_id: Ints  # per arrival: the id of its device's arrival before, if there is one
 
 
-def advance(
-    events: EventBatch, records: Mapping[str, bytes], epoch: int, retention: int, watermark: int = FOREVER
-) -> Advance:
-    """`watermark` is the time that the other traffic has reached."""
-    slots = defaultdict[str, int](count().__next__)
-    slot = np.fromiter(map(slots.__getitem__, events.device_id.tolist()), np.int64, len(events))
-    device_ids = list(slots)
-    devices = unpack(list(map(records.get, device_ids, repeat(b""))), np.bincount(slot))
-    new_devices = list(compress(device_ids, (devices.end == devices.start).tolist()))
-    device = keys_of(device_ids)[slot]
-    fate, event_id, start, end, previous_id = _append(
-        (slot, device, events.cell, events.time, events.offset),
-        (devices.header, devices.cells, devices.times, devices.start, devices.end),
-        epoch,
+def advance(partitions: Sequence[tuple[EventBatch, State]], retention: int) -> Advance:
+    """A state's watermark is the time that the other traffic has reached."""
+    batches, states = zip(*partitions, strict=True)
+    events, (slot, device_ids) = EventBatch.concatenate(batches), _number_devices(batches)
+    devices = unpack_devices(zip(states, device_ids, strict=True), np.bincount(slot))
+    partition, is_new = np.arange(len(batches)).repeat(list(map(len, batches))), devices.end == devices.start
+    fate, event_id, (device, start, end, *about_arrivals) = _append(
+        (slot, partition, events.cell, events.time, events.offset),
+        (keys_of(list(chain(*device_ids))), *devices),
+        np.array([(state.partition.epoch, state.partition.watermark) for state in states]),
         retention,
-        watermark,
     )
-    arrived = fate == ARRIVAL
-    windows = Windows(devices.cells, devices.times, device[arrived], start, end)
-    return Advance(device_ids, new_devices, devices, fate, event_id, windows, slot[arrived], previous_id)
+    windows = Windows(devices.cells, devices.times, device, start, end)
+    return Advance(events, partition, device_ids, devices, is_new, fate, event_id, windows, *about_arrivals)
+
+
+def from_scratch(events: EventBatch, retention: int = FOREVER) -> Advance:
+    """A whole log, with no stored devices."""
+    return advance([(events, State(partition=PartitionRecord(watermark=FOREVER)))], retention)
+
+
+def _number_devices(batches: Sequence[EventBatch]) -> tuple[Ints, list[list[str]]]:
+    """Each event's slot, and each batch's devices. One that is in two batches has two slots."""
+    next_slot, slots, device_ids = count().__next__, list[int](), []
+    for batch in batches:
+        slot_of = defaultdict[str, int](next_slot)
+        slots += map(slot_of.__getitem__, batch.device_id.tolist())
+        device_ids.append(list(slot_of))
+    return np.fromiter(slots, np.int64, len(slots)), device_ids
 
 
 @compiled
 def _append(
     events: tuple[Ints, Ints, Ints, Ints, Ints],
-    devices: tuple[Records, Ints, Ints, Ints, Ints],
-    epoch: int,
+    devices: tuple[Ints, Records, Ints, Ints, Ints, Ints, Ints],
+    partitions: Ints,
     retention: int,
-    watermark: int,
-) -> tuple[Codes, Ints, Ints, Ints, Ints]:
-    slot, device_key, cell, time, offset = events
-    header, cells, times, start, end = devices
+) -> tuple[Codes, Ints, Ints]:
+    """Per event: fate and id. Per arrival: device, start, end, slot, partition and previous id."""
+    slot, partition, cell, time, offset = events
+    device_key, header, cells, times, start, end, snapshot_moves = devices
     fate = np.empty(len(slot), np.uint8)
     event_id = np.zeros(len(slot), np.int64)
-    row_start = np.empty(len(slot), np.int64)
-    row_end = np.empty(len(slot), np.int64)
-    previous_id = np.zeros(len(slot), np.int64)
-    rows = 0
+    arrivals, rows = np.empty((6, len(slot)), np.int64), 0
     for e in range(len(slot)):
         d = slot[e]
-        device = header[d]
+        device, epoch, watermark = header[d], partitions[partition[e], 0], partitions[partition[e], 1]
         known = end[d] > start[d]
         if known and device["epoch"] == epoch and offset[e] <= device["offset"]:
             fate[e] = APPLIED
@@ -132,12 +129,14 @@ def _append(
             is_stray = before < 0
             if 0 <= before < end[d] - start[d]:
                 end[d], known, device["last_seen"] = start[d] + before, before > 0, time[e]
+                device["moves"], snapshot_moves[d] = before, OUTDATED
                 device["decision"] = device["prefetch"] = NONE
                 device["rank"] = (times[start[d] : end[d]] == times[end[d] - 1]).sum() - 1 if known else 0
         newest = times[end[d] - 1] if known else 0
         had_wrong_clock = newest - time[e] > _NEVER_THIS_LATE and newest - _DAY > watermark
         if known and (had_wrong_clock or time[e] - device["last_seen"] > retention):
             known, start[d], device["late_events"], device["last_seen"] = False, end[d], 0, 0
+            device["moves"], snapshot_moves[d] = 0, OUTDATED
         if not (known and is_stray):
             device["epoch"], device["offset"] = epoch, offset[e]
         device["last_seen"] = max(device["last_seen"], time[e])
@@ -150,20 +149,19 @@ def _append(
             rank = -np.int64(device["late_events"])
         else:
             fate[e] = ARRIVAL
-            if known:
-                previous_id[rows] = _id_of(
-                    device_key[e], cells[end[d] - 1], times[end[d] - 1], device["rank"]
-                )
+            previous_id = _id_of(device_key[d], cells[end[d] - 1], newest, device["rank"]) if known else 0
             rank = np.int64(device["rank"]) + 1 if known and time[e] == times[end[d] - 1] else np.int64(0)
             device["rank"] = rank
             cells[end[d]] = cell[e]
             times[end[d]] = time[e]
             end[d] += 1
-            row_start[rows] = max(start[d], end[d] - WINDOW)
-            row_end[rows] = end[d]
+            start[d] = max(start[d], end[d] - WINDOW)
+            device["moves"] += 1
+            for column, value in enumerate((device_key[d], start[d], end[d], d, partition[e], previous_id)):
+                arrivals[column, rows] = value
             rows += 1
-        event_id[e] = _id_of(device_key[e], cell[e], time[e], rank)  # type: ignore[arg-type]
-    return fate, event_id, row_start[:rows], row_end[:rows], previous_id[:rows]
+        event_id[e] = _id_of(device_key[d], cell[e], time[e], rank)  # type: ignore[arg-type]
+    return fate, event_id, arrivals[:, :rows]
 
 
 @inlined

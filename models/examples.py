@@ -11,7 +11,7 @@ import numpy as np
 from nextcell.events.arrays import Flags, Ints
 from nextcell.events.batch import EventBatch
 from nextcell.events.neighbours import Neighbours
-from nextcell.events.windows import Windows, advance
+from nextcell.events.windows import Windows, from_scratch
 
 Progress = Callable[[str, int, int], None]  # stage, done, total
 
@@ -33,7 +33,7 @@ class Examples:
 
     @classmethod
     def of(cls, events: EventBatch, retention: int) -> Self:
-        windows = advance(events, {}, 0, retention).windows
+        windows = from_scratch(events, retention).windows
         # Each arrival with a past labels the window that ended just before it.
         labelling = windows[windows.end - windows.start > 1]
         start_by_end = np.zeros(len(windows.cells) + 1, np.int64)

@@ -13,7 +13,7 @@ from nextcell.events.decode import encode
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka_settings import KafkaSettings
 from nextcell.events.partitioners import murmur2
-from nextcell.events.sender import Message, open_sender
+from nextcell.events.sender import open_sender
 from nextcell.events.settings import SECOND
 from nextcell.events.topics import ensure_input_topic
 from nextcell.producers.settings import PaceSettings
@@ -54,13 +54,13 @@ async def _publish(
         )
         async for events in due:
             keys = list(map(str.encode, events.device_id.tolist()))
-            by_partition: defaultdict[int, list[Message]] = defaultdict(list)
-            for partition, message in zip(
-                murmur2(keys, partitions).tolist(), zip(keys, encode(events), strict=True), strict=True
-            ):
-                by_partition[partition].append(message)
-            for partition, messages in by_partition.items():
-                await sender.send(kafka.handovers, partition, messages)
+            values, rows_of = encode(events), defaultdict[int, list[int]](list)
+            for row, partition in enumerate(murmur2(keys, partitions).tolist()):
+                rows_of[partition].append(row)
+            for partition, rows in rows_of.items():
+                await sender.send(
+                    kafka.handovers, partition, [keys[r] for r in rows], [values[r] for r in rows]
+                )
             sent += len(events)
             on_sent(sent)
         await sender.flush()

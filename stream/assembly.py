@@ -1,12 +1,13 @@
 """From what the engine has worked out for each arrival to the rows of its outputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nextcell.events import windows as fates
 from nextcell.events.arrays import Codes, Flags, Floats, Ints, compiled
-from nextcell.events.batch import EventBatch
 from nextcell.events.device_record import NONE, SENT
-from nextcell.events.keys import NO_CELL, factorise
+from nextcell.events.keys import NO_CELL
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Advance, Windows
 from nextcell.models.prediction import SHOWN, Prediction
@@ -21,48 +22,34 @@ from nextcell.stream.decisions import (
     Triggers,
 )
 from nextcell.stream.judging import UNSETTLED, Arrivals, Judged, Prefetched
+from nextcell.stream.naming import Names
 from nextcell.stream.offers import Offers
 
 
-class Names:
-    """A key comes from the state, the batch, the model or the sites, so one of them knows its id."""
-
-    def __init__(self, stored: dict[int, str], learned: dict[int, str], *others: dict[int, str]) -> None:
-        self._stored, self._learned, self._others = stored, learned, (learned, *others)
-        self.listed: list[str | None] = []
-
-    def place(self, keys: Ints, keeping: bool = False) -> Ints:
-        """In `listed`. With `keeping`, the state learns the names, for use under another model or sites."""
-        distinct, place = factorise(keys.ravel())
-        names = list(map(self._stored.get, listed := distinct.tolist()))
-        if None in names:
-            names = [name or self._elsewhere(key, keeping) for name, key in zip(names, listed, strict=True)]
-        place += len(self.listed)
-        self.listed += names
-        return place.reshape(keys.shape)
-
-    def _elsewhere(self, key: int, keeping: bool) -> str | None:
-        for source in self._others:
-            if name := source.get(key):
-                if keeping:
-                    self._learned[key] = name
-                return name
-        return None
-
-
-def decisions_of(
+def outputs_of(
     move: Advance,
     prediction: Prediction,
-    accepted: Flags,
-    names: Names,
+    offers: Offers,
+    sent: tuple[Flags, Prefetched],
     model: str | None,
-) -> Decisions:
-    guesses = prediction.cells, prediction.probabilities, prediction.eta
+    sources: Sequence[dict[int, str]],
+    min_lead: int,
+) -> tuple[Decisions, Triggers, Names]:
+    """`sent` is what became of the guesses and of the offers, and `sources` hold the names of keys."""
+    guesses, (accepted, prefetched) = (prediction.cells, prediction.probabilities, prediction.eta), sent
     rows, outcome, cells, chances, eta = _decided(
         move.fate, guesses, accepted, NO_CANDIDATES if model else NO_MODEL
     )
-    places = names.place(cells)
-    return Decisions(rows, move.event_id[rows], outcome, places, cells != NO_CELL, chances, eta, model)
+    events = move.fate, move.event_id, move.previous_id, move.events.time
+    offered = offers.site, offers.cell, offers.score, offers.expiry
+    numbers, score = _triggered(events, offered, prefetched, prediction.eta, min_lead)
+    names = Names(move.events, [cells, numbers[5:]], sources)
+    (trigger_rows, ids, ends, expiry, needed_by), (guessed, (cell, site)) = numbers[:5], names.of_more
+    return (
+        Decisions(rows, move.event_id[rows], outcome, guessed, cells != NO_CELL, chances, eta, model),
+        Triggers(trigger_rows, ids, ends, cell, site, expiry, needed_by, score),
+        names,
+    )
 
 
 @compiled
@@ -84,24 +71,6 @@ def _decided(
             outcome[row] = ACCEPTED if accepted[arrival] else withheld
             arrival += 1
     return rows, outcome, cells, chances, eta
-
-
-def triggers_of(
-    events: EventBatch,
-    move: Advance,
-    eta: Floats,
-    offers: Offers,
-    prefetched: Prefetched,
-    names: Names,
-    min_lead: int,
-) -> Triggers:
-    offered = offers.site, offers.cell, offers.score, offers.expiry
-    numbers, score = _triggered(
-        (move.fate, move.event_id, move.previous_id, events.time), offered, prefetched, eta, min_lead
-    )
-    rows, ids, outcome, expiry, needed_by = numbers[:5]
-    cell, site = names.place(numbers[5:], keeping=True)
-    return Triggers(rows, ids, outcome, cell, site, expiry, needed_by, score)
 
 
 @compiled

@@ -90,20 +90,33 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class PartitionStep:
+    change: State  # for the caller to merge, once the decisions are on their way
+    new_devices: list[str]
+    opened: int  # how many more predictions now await their label
+    threshold: float
+    prefetch_threshold: float
+
+
+@dataclass(frozen=True)
 class Step:
-    events: EventBatch
-    names: list[str | None]  # of the cells and sites in the decisions and triggers
+    events: EventBatch  # of one partition after another
+    partition: Ints  # of each event, as a place in `partitions`
+    partitions: list[PartitionStep]
+    names: list[str | None]  # of the cells and sites in the events, decisions and triggers
+    cell: Ints  # of each event, as a place in `names`
     decisions: Decisions
     triggers: Triggers
     labels: Labels
     answers: Answers
-    change: State  # for the caller to merge, once the decisions are on their way
-    new_devices: list[str]
     repeats: int
     already_applied: int  # read again after a restart; their outputs were sent before it
     abandoned: int  # predictions that will get no label, because their device stayed away too long
     stale_prefetches: int  # not sent, because they had expired already
     unknown_cells: int  # arrivals in cells that the model never saw
     unlisted: Texts  # the cell of each arrival that the table of sites lacks
-    threshold: float
-    prefetch_threshold: float
+
+    @property
+    def change(self) -> State:
+        (only,) = self.partitions
+        return only.change

@@ -3,37 +3,32 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from nextcell.events import windows as fates
-from nextcell.events.arrays import Floats
+from nextcell.events.arrays import Floats, Ints
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import SENT, pack
+from nextcell.events.device_record import pack
 from nextcell.events.settings import RetentionSettings
 from nextcell.events.sites import EACH_CELL_A_SITE, Sites
 from nextcell.events.state import State
-from nextcell.events.windows import Advance, Windows, advance
+from nextcell.events.windows import Advance, advance
 from nextcell.models.live_threshold import CLOSED
 from nextcell.models.model import Model
 from nextcell.models.prediction import Prediction
-from nextcell.stream.assembly import Names, decisions_of, labels_of, triggers_of
-from nextcell.stream.decisions import Answers, Step
-from nextcell.stream.expiry import advance_watermark
-from nextcell.stream.judging import (
-    Arrivals,
-    arrivals_of,
-    judge_guesses,
-    judge_offers,
-)
+from nextcell.stream.assembly import labels_of, outputs_of
+from nextcell.stream.decisions import Answers, PartitionStep, Step
+from nextcell.stream.expiry import with_watermark
+from nextcell.stream.judging import Arrivals, arrivals_of, judge_guesses, judge_offers
 from nextcell.stream.offers import Offers, Terms
-from nextcell.stream.policy import Policy
+from nextcell.stream.policy import Bar, Policy
 from nextcell.stream.settings import EngineSettings
 
 logger = logging.getLogger(__name__)
 
 _ERROR_RULE, _WASTE_RULE = "error", "waste"
-_NO_RULE: Floats = np.empty(0)
 
 
 class Engine:
@@ -73,90 +68,90 @@ class Engine:
 
     def step(self, events: EventBatch, state: State, now: int = 0) -> Step:
         """Leaves `state` as it is. A prefetch that expires by `now` is not sent."""
-        return self.step_all([(events, state)], now)[0]
+        return self.step_all([(events, state)], now)
 
-    def step_all(self, partitions: Sequence[tuple[EventBatch, State]], now: int = 0) -> list[Step]:
-        """One step for each of several partitions, with one call of the model."""
-        policy, retention = self.policy, self.terms.retention
-        records = [advance_watermark(state.partition, events) for events, state in partitions]
-        moves = [
-            advance(events, state.devices, record.epoch, retention, record.watermark)
-            for (events, state), record in zip(partitions, records, strict=True)
-        ]
-        windows = Windows.join([move.windows for move in moves])
-        prediction = policy.model.predict(windows) if policy else Prediction.blank(len(windows))
-        steps, done = [], 0
-        for (events, state), record, move in zip(partitions, records, moves, strict=True):
-            rows, done = slice(done, done + len(move.windows)), done + len(move.windows)
-            steps.append(
-                self._conclude(
-                    events,
-                    State(state.devices, state.cell_names, record),
-                    move,
-                    prediction[rows],
-                    policy,
-                    now,
-                )
-            )
-        return steps
+    def step_all(self, partitions: Sequence[tuple[EventBatch, State]], now: int = 0) -> Step:
+        """Several partitions in one pass, each decided as if it were alone."""
+        policy, terms = self.policy, self.terms
+        model = policy.model if policy else None
+        partitions = [(events, with_watermark(state, events)) for events, state in partitions]
+        states, move = [state for _, state in partitions], advance(partitions, terms.retention)
+        events, windows, header = move.events, move.windows, move.devices.header
 
-    def _conclude(
-        self,
-        events: EventBatch,
-        state: State,
-        move: Advance,
-        prediction: Prediction,
-        policy: Policy | None,
-        now: int,
-    ) -> Step:
-        windows, header, rules = move.windows, move.devices.header, state.partition.rules
-        for_error = for_waste = _NO_RULE, CLOSED
-        if policy:
-            for_error = policy.error.resume(rules.get(_ERROR_RULE)), policy.error.threshold
-            for_waste = policy.waste.resume(rules.get(_WASTE_RULE)), policy.waste.threshold
-            rules = rules | {_ERROR_RULE: for_error[0], _WASTE_RULE: for_waste[0]}
-        arrivals = _arrivals(move, policy)
-        guesses = prediction.guess.copy(), prediction.confidence.copy()
-        judged = judge_guesses(header, arrivals, guesses, *for_error, policy.model.version if policy else 0)
-        offers = Offers.of(windows, prediction, self.terms)
+        prediction = model.predict(windows) if model else Prediction.blank(len(windows))
+        for_error = _resumed(policy.error if policy else None, _ERROR_RULE, states)
+        for_waste = _resumed(policy.waste if policy else None, _WASTE_RULE, states)
+        arrivals, guesses = _arrivals(move, model), (prediction.guess.copy(), prediction.confidence.copy())
+        judged = judge_guesses(header, arrivals, guesses, for_error, model.version if model else 0)
+        offers = Offers.of(windows, prediction, terms)
         offered = offers.site, offers.cell, offers.score, offers.expiry
-        prefetched = judge_offers(header, arrivals, judged.earlier_model, offered, for_waste, self.terms, now)
+        prefetched = judge_offers(header, arrivals, judged.earlier_model, offered, for_waste, terms, now)
 
-        learned = events.cell_names(but_for=state.cell_names)
-        names = Names(state.cell_names, learned, policy.model.cell_names if policy else {}, self.sites.names)
+        stored = [state.cell_names for state in states]
+        sources = [*([model.cell_names] if model else []), *stored, self.sites.names]
+        sent = judged.accepted, prefetched
+        decisions, triggers, names = outputs_of(
+            move, prediction, offers, sent, model.name if model else None, sources, terms.min_lead
+        )
+        # A later model or table of sites may not know the names that a window or a prefetch needs.
+        sender = move.partition[triggers.rows]
+        learned = names.lacked_by(
+            stored, (move.partition, names.of_events), (sender, triggers.cell), (sender, triggers.site)
+        )
         return Step(
             events=events,
+            partition=move.partition,
+            partitions=_by_partition(
+                move, states, learned, judged.opened, policy, (for_error[0], for_waste[0])
+            ),
             names=names.listed,
-            decisions=decisions_of(
-                move, prediction, judged.accepted, names, policy.model.name if policy else None
-            ),
-            triggers=triggers_of(
-                events, move, prediction.eta, offers, prefetched, names, self.terms.min_lead
-            ),
+            cell=names.of_events,
+            decisions=decisions,
+            triggers=triggers,
             labels=labels_of(windows, arrivals, judged),
             answers=Answers(
                 windows, prediction, offers, judged.accepted, prefetched.sent, arrivals.trained_on
             ),
-            change=State(
-                dict(zip(move.device_ids, pack(move.devices), strict=True)),
-                learned,
-                replace(state.partition, rules=rules),
-            ),
-            new_devices=move.new_devices,
             repeats=int(np.count_nonzero(move.fate == fates.REPEAT)),
             already_applied=int(np.count_nonzero(move.fate == fates.APPLIED)),
-            abandoned=int(np.count_nonzero(~arrivals.has_past & (judged.earlier == SENT))),
+            abandoned=judged.abandoned,
             stale_prefetches=prefetched.stale,
-            unknown_cells=policy.model.count_unknown(arrivals.cell) if policy else 0,
+            unknown_cells=model.count_unknown(arrivals.cell) if model else 0,
             unlisted=events.cell_id[move.fate == fates.ARRIVAL][self.sites.lacks(arrivals.cell)]
             if self.sites
             else events.cell_id[:0],
-            threshold=policy.error.level(for_error[0]) if policy else CLOSED,
-            prefetch_threshold=policy.waste.level(for_waste[0]) if policy else CLOSED,
         )
 
 
-def _arrivals(move: Advance, policy: Policy | None) -> Arrivals:
+def _resumed(bar: Bar | None, rule: str, states: list[State]) -> tuple[Floats, float]:
+    """A copy of each partition's rule, and the threshold to judge by."""
+    if bar is None:
+        return np.empty((len(states), 0)), CLOSED
+    return np.array([bar.resume(state.partition.rules.get(rule)) for state in states]), bar.threshold
+
+
+def _arrivals(move: Advance, model: Model | None) -> Arrivals:
     windows = move.windows
-    trained_on = policy.model.was_trained_on(windows) if policy else np.zeros(len(windows), bool)
-    return arrivals_of(move.slot, (windows.cells, windows.times, windows.start, windows.end), trained_on)
+    trained_on = model.was_trained_on(windows) if model else np.zeros(len(windows), bool)
+    columns = windows.cells, windows.times, windows.start, windows.end
+    return arrivals_of(move.slot, move.arrival_partition, columns, trained_on)
+
+
+def _by_partition(
+    move: Advance,
+    states: list[State],
+    learned: list[dict[int, str]],
+    opened: Ints,
+    policy: Policy | None,
+    rules: tuple[Floats, Floats],
+) -> list[PartitionStep]:
+    steps, is_new = [], iter(move.is_new.tolist())
+    for place, (records, snapshots) in enumerate(pack(move.devices, move.device_ids)):
+        record, levels = states[place].partition, (CLOSED, CLOSED)
+        if policy:
+            error, waste = rules[0][place], rules[1][place]
+            record = replace(record, rules=record.rules | {_ERROR_RULE: error, _WASTE_RULE: waste})
+            levels = policy.error.level(error), policy.waste.level(waste)
+        change = State(records, snapshots, learned[place], record)
+        steps.append(PartitionStep(change, list(compress(records, is_new)), int(opened[place]), *levels))
+    return steps

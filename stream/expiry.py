@@ -11,8 +11,8 @@ import numpy as np
 
 from nextcell.events.arrays import Ints, compiled
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import SENT, read_headers, unpack
-from nextcell.events.state import PartitionRecord, State
+from nextcell.events.device_record import SENT, read_headers
+from nextcell.events.state import PartitionRecord, State, unpack_devices
 
 # The watermark moves to the earliest time in each run of this many events, so a few wrong clocks
 # cannot expire anyone.
@@ -31,15 +31,18 @@ class Sweep:
     waiting: int  # the open predictions of all other devices
 
 
-def advance_watermark(record: PartitionRecord, events: EventBatch) -> PartitionRecord:
+def with_watermark(state: State, events: EventBatch) -> State:
+    """The same devices and names, with the partition's record as these events leave it."""
+    record = state.partition
     if len(events) == 0 or events.offset[-1] <= record.offset:
-        return record
+        return state
     watermark, length, earliest = _run_on(
         events.time, events.offset, (record.offset, record.watermark, record.run_length, record.run_earliest)
     )
-    return replace(
+    record = replace(
         record, offset=int(events.offset[-1]), watermark=watermark, run_length=length, run_earliest=earliest
     )
+    return State(state.devices, state.snapshots, state.cell_names, record)
 
 
 @compiled
@@ -78,10 +81,10 @@ def _unused_cells(state: State) -> list[int]:
     """Searched for only when the names are many, and outnumber the devices."""
     if len(state.cell_names) <= max(_NAMES_NOT_WORTH_A_SEARCH, len(state.devices)):
         return []
-    unused, records = set(state.cell_names), list(state.devices.values())
-    for start in range(0, len(records), _WINDOWS_AT_ONCE):
-        some = records[start : start + _WINDOWS_AT_ONCE]
-        devices = unpack(some, np.zeros(len(some), np.int64))
+    unused, ids = set(state.cell_names), list(state.devices)
+    for start in range(0, len(ids), _WINDOWS_AT_ONCE):
+        some = ids[start : start + _WINDOWS_AT_ONCE]
+        devices = unpack_devices([(state, some)], np.zeros(len(some), np.int64))
         used = devices.cells, devices.header["prefetch_site"], devices.header["prefetch_cell"]
         unused.difference_update(np.unique(np.concatenate(used)).tolist())
     return list(unused)

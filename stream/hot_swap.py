@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from nextcell.events.batch import EventBatch
-from nextcell.events.settings import FOREVER, SECOND, require
+from nextcell.events.settings import SECOND, require
 from nextcell.events.state import State
-from nextcell.events.windows import advance
+from nextcell.events.windows import from_scratch
 from nextcell.models.manifest import version_name
 from nextcell.models.model import Model
 from nextcell.models.registry import Registry, first_usable
@@ -110,4 +110,4 @@ def rehearse(model: Model | None) -> None:
     retention = model.manifest.settings["retention"] if model else "none"
     Engine(EngineSettings(retention, min_lead="0"), model).step(events, State())
     if model:
-        model.network.warm_up(advance(events, {}, 0, FOREVER).windows)
+        model.network.warm_up(from_scratch(events).windows)

@@ -18,6 +18,7 @@ UNSETTLED = -1
 
 class Arrivals(NamedTuple):
     slot: Ints  # of the device's header
+    partition: Ints  # which has the rules
     cell: Ints
     time: Ints
     previous_time: Ints
@@ -31,6 +32,8 @@ class Judged(NamedTuple):
     earlier_confidence: Floats
     earlier_model: Ints
     right: Flags
+    abandoned: int  # predictions that will get no label, because their device stayed away too long
+    opened: Ints  # by partition: how many more predictions now await their label
 
 
 class Prefetched(NamedTuple):
@@ -43,10 +46,18 @@ class Prefetched(NamedTuple):
 
 
 @compiled
-def arrivals_of(slot: Ints, windows: tuple[Ints, Ints, Ints, Ints], trained_on: Flags) -> Arrivals:
+def arrivals_of(
+    slot: Ints, partition: Ints, windows: tuple[Ints, Ints, Ints, Ints], trained_on: Flags
+) -> Arrivals:
     cells, times, start, end = windows
     return Arrivals(
-        slot, cells[end - 1], times[end - 1], times[np.maximum(end - 2, 0)], end - start > 1, trained_on
+        slot,
+        partition,
+        cells[end - 1],
+        times[end - 1],
+        times[np.maximum(end - 2, 0)],
+        end - start > 1,
+        trained_on,
     )
 
 
@@ -55,16 +66,16 @@ def judge_guesses(
     header: Records,
     arrivals: Arrivals,
     guesses: tuple[Ints, Floats],
-    rule: Floats,
-    threshold: float,
+    bar: tuple[Floats, float],
     version: int,
 ) -> Judged:
-    (guess, confidence), rows = guesses, len(arrivals.slot)
+    (guess, confidence), (rules, threshold), rows = guesses, bar, len(arrivals.slot)
+    abandoned, opened = 0, np.zeros(len(rules), np.int64)
     accepted, right = np.empty(rows, np.bool_), np.empty(rows, np.bool_)
     earlier, earlier_model = np.empty(rows, np.int64), np.empty(rows, np.int64)
     earlier_confidence = np.empty(rows, np.float32)
     for row in range(rows):
-        device = header[arrivals.slot[row]]
+        device, rule = header[arrivals.slot[row]], rules[arrivals.partition[row]]
         earlier[row], earlier_model[row] = device["decision"], device["model"]
         earlier_confidence[row], right[row] = device["confidence"], device["guess"] == arrivals.cell[row]
         if (
@@ -75,11 +86,13 @@ def judge_guesses(
         ):
             observe(rule, device["confidence"], not right[row], device["decision"] == SENT, device["model"])
         accepted[row] = guess[row] != NO_CELL and clears(rule, threshold, confidence[row])
+        abandoned += earlier[row] == SENT and not arrivals.has_past[row]
+        opened[arrivals.partition[row]] += int(accepted[row]) - int(earlier[row] == SENT)
         device["decision"] = SENT if accepted[row] else WITHHELD
         device["guess"] = guess[row]
         device["confidence"] = confidence[row]
         device["model"] = version
-    return Judged(accepted, earlier, earlier_confidence, earlier_model, right)
+    return Judged(accepted, earlier, earlier_confidence, earlier_model, right, abandoned, opened)
 
 
 @compiled
@@ -92,11 +105,11 @@ def judge_offers(
     terms: Terms,
     now: int,
 ) -> Prefetched:
-    (site, cell, score, expiry), (rule, threshold), rows = offers, bar, len(arrivals.slot)
+    (site, cell, score, expiry), (rules, threshold), rows = offers, bar, len(arrivals.slot)
     sent, stale, outcomes = np.zeros(rows, np.bool_), 0, np.full(rows, UNSETTLED)
     earlier = np.empty((3, rows), np.int64)
     for row in range(rows):
-        device = header[arrivals.slot[row]]
+        device, rule = header[arrivals.slot[row]], rules[arrivals.partition[row]]
         open_site, open_expiry = device["prefetch_site"], device["prefetch_expiry"]
         earlier[0, row], earlier[1, row], earlier[2, row] = open_site, device["prefetch_cell"], open_expiry
         if device["prefetch"] != NONE and arrivals.has_past[row]:

@@ -65,11 +65,16 @@ class Messages:
 def of(step: Step) -> dict[str, Messages]:
     """By kind, each in input order."""
     events, decisions = step.events, step.decisions
-    texts = quoted([*step.names, decisions.model, *events.device_id.tolist(), *events.cell_id.tolist()])
+    texts = quoted([*step.names, decisions.model, *events.device_id.tolist()])
     model, first_device = len(step.names), len(step.names) + 1
     rows, accepted = decisions.rows, decisions.outcome == ACCEPTED
-    device = rows + first_device
-    handovers = decisions.id, device, device + len(events), events.time[rows], np.full(len(rows), model)
+    handovers = (
+        decisions.id,
+        rows + first_device,
+        step.cell[rows],
+        events.time[rows],
+        np.full(len(rows), model),
+    )
     chances = np.where(decisions.has_cell, _millionths(decisions.probabilities), NULL)
     columns = np.array([*handovers, *decisions.cells.T, *chances.T, *_millionths(decisions.eta).T])
     shape = np.where(accepted, decisions.has_cell.sum(1) - 1, decisions.outcome + len(_ALTERNATIVES))

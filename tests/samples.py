@@ -11,7 +11,7 @@ from nextcell.events.batch import EventBatch
 from nextcell.events.pieces import Log
 from nextcell.events.settings import SECOND
 from nextcell.events.sorting import SortedLog
-from nextcell.events.state import State
+from nextcell.events.state import State, unpack_devices
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
 from nextcell.models.training import train
@@ -84,6 +84,24 @@ def run(engine, events, state):
         steps.append(engine.step(part, state))
         state.merge(steps[-1].change)
     return steps
+
+
+def records_of(state):
+    return list(zip(*state.records(), strict=True))
+
+
+def restored(records):
+    state = State()
+    for key, value in records:
+        state.restore(key, value)
+    return state
+
+
+def windows_in(state):
+    """Each device's arrivals, however they are divided between its snapshot and its record."""
+    ids = list(state.devices)
+    _, cells, times, start, end, _ = unpack_devices([(state, ids)], np.zeros(len(ids), np.int64))
+    return {d: (cells[s:e].tolist(), times[s:e].tolist()) for d, s, e in zip(ids, start, end, strict=True)}
 
 
 def decide(events, model, **settings):

@@ -7,7 +7,7 @@ as `python -m benchmarks.peers.NAME BROKERS PREFIX FOLDER`.
 import gc
 import sys
 from collections import defaultdict
-from itertools import repeat
+from itertools import pairwise, repeat
 from pathlib import Path
 
 import numpy as np
@@ -34,24 +34,22 @@ _states = defaultdict(lambda: State(partition=PartitionRecord(epoch=1)))
 
 
 def first_windows():
-    """By device, for a peer to fall back on until its own store has the device."""
+    """Records and snapshots by device, for a peer to fall back on until its own store has them."""
     with np.load(FOLDER / "windows.npz") as stored:
-        data, ends = stored["data"].tobytes(), stored["ends"].tolist()
-        windows = {
-            device: data[start:end]
-            for device, start, end in zip(stored["devices"].tolist(), [0, *ends], ends, strict=False)
-        }
+        devices, data, ends = stored["devices"].tolist(), stored["data"].tobytes(), stored["ends"].tolist()
+        values = (data[start:end] for start, end in pairwise([0, *ends]))
+        records, snapshots = (dict(zip(devices, values, strict=False)) for _ in range(2))
     gc.freeze()  # as a worker does, once all is loaded
-    return windows
+    return records, snapshots
 
 
-def answer(partition, values, offsets, windows):
-    """The outputs as (topic, key, value), and the changed windows."""
+def answer(partition, values, offsets, records, snapshots):
+    """The outputs as (topic, key, value), and the change, which these two dicts have taken in."""
     state = _states[partition]
-    state.devices = windows
+    state.devices, state.snapshots = records, snapshots
     step = _engine.step(_decoder.decode(values, np.array(offsets)).events, state, times.now())
     state.merge(step.change)
     outputs, key_of = [], list(map(str.encode, step.events.device_id.tolist())).__getitem__
     for kind, written in messages.of(step).items():
         outputs += zip(repeat(getattr(KAFKA, kind)), map(key_of, written.rows.tolist()), written.values)
-    return outputs, step.change.devices
+    return outputs, step.change

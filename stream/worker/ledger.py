@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
-from nextcell.events.control import NEVER
+from nextcell.events.control import NEVER, Forgotten
 from nextcell.events.device_record import erasure_marks, read_headers
 from nextcell.events.errors import NextcellError
 from nextcell.events.state import NO_HISTORY, State
@@ -113,12 +113,7 @@ class Ledger:
         self._erased_up_to = forgotten.revision
         for partition in self.positions:
             shard = self._shards[partition]
-            requested = forgotten.when(held := list(shard.state.devices))
-            listed = list(compress(held, (requested != NEVER).tolist()))
-            marks = read_headers([shard.state.devices[device] for device in listed])["erasure"]
-            if stale := list(
-                compress(listed, (marks != erasure_marks(requested[requested != NEVER])).tolist())
-            ):
+            if stale := _unmarked(shard.state, forgotten):
                 shard.remove(stale)
                 shard.erased.update(stale)
                 self._wiring.metrics.erased.inc(len(stale))
@@ -215,7 +210,7 @@ class Ledger:
         sender, changelog = self._wiring.sender, self._orders.kafka.changelog
         # Windows are mostly hashes: compression would save a quarter of the bytes, for twice the time.
         receipts = {
-            partition: await sender.send(changelog, partition, due.records(), compress=False)
+            partition: await sender.send(changelog, partition, *due.records(), compress=False)
             for partition, due in windows.items()
             if due
         }
@@ -242,3 +237,14 @@ class Ledger:
         for partition, position in self.positions.items():
             end = wiring.consumer.input_end(partition) or 0
             wiring.metrics.lag.labels(partition).set(max(end - position.next, 0))
+
+
+def _unmarked(state: State, forgotten: Forgotten) -> list[str]:
+    """The devices with a record or a snapshot that began before their newest request to be forgotten."""
+    requested = forgotten.when(held := list(state.devices))
+    listed = list(compress(held, (requested != NEVER).tolist()))
+    due = erasure_marks(requested[requested != NEVER])
+    records = [state.devices[device] for device in listed]
+    snapshots = list(map(state.snapshots.get, listed, records))
+    is_stale = (read_headers(records)["erasure"] != due) | (read_headers(snapshots)["erasure"] != due)
+    return list(compress(listed, is_stale.tolist()))

@@ -19,7 +19,7 @@ from prometheus_client import (
 from nextcell.events.topic_reader import Received
 from nextcell.models.model import Model
 from nextcell.stream import offers
-from nextcell.stream.decisions import OUTCOMES, Labels, Step
+from nextcell.stream.decisions import OUTCOMES, Labels, PartitionStep, Step
 from nextcell.stream.engine import Engine
 from nextcell.stream.expiry import Sweep
 from nextcell.stream.strangers import StrangerWatch
@@ -109,7 +109,15 @@ class Metrics:
         if oldest_ms >= 0:  # a record need not have a timestamp
             self._delay.observe(max(time.time() - oldest_ms / 1000, 0))
 
-    def count_step(self, partition: int, step: Step, model: Model | None) -> None:
+    def count_rejected(self, *received: Received) -> None:
+        letters = [letter for part in received for letter in part.dead_letters]
+        _add(
+            self._inputs, {"dead_letter": len(letters), "forgotten": sum(part.forgotten for part in received)}
+        )
+        for letter in letters:
+            self._dead_letters.labels(letter.cause).inc()
+
+    def count_step(self, step: Step, model: Model | None) -> None:
         reasons = step.decisions.count_outcomes()
         predictions = reasons.pop(OUTCOMES[0])
         fates = predictions, sum(reasons.values()), step.repeats
@@ -117,28 +125,20 @@ class Metrics:
         _add(self._abstentions, reasons)
         self._strangers.see(step, model)
         self._reread.inc(step.already_applied)
-        self._threshold.labels(partition).set(step.threshold)
         self._abandoned.inc(step.abandoned)
         _add(self._prefetches, step.triggers.count_outcomes())
         self._stale.inc(step.stale_prefetches)
         self._unlisted.inc(len(step.unlisted))
-        self._prefetch_threshold.labels(partition).set(step.prefetch_threshold)
-        self._count_waiting(partition, step)
         if len(step.labels):
             self._count_labels(step.labels)
 
-    def count_rejected(self, received: Received) -> None:
-        _add(self._inputs, {"dead_letter": len(received.dead_letters), "forgotten": received.forgotten})
-        for letter in received.dead_letters:
-            self._dead_letters.labels(letter.cause).inc()
+    def count_history(self, fetched: dict[int, list[Any]]) -> None:
+        self._inputs.labels("history").inc(sum(map(len, fetched.values())))
 
-    def count_history(self, partition: int, step: Step, records: int) -> None:
-        self._inputs.labels("history").inc(records)
-        self._count_waiting(partition, step)
-
-    def _count_waiting(self, partition: int, step: Step) -> None:
-        opened = step.answers.accepted.sum() - step.labels.accepted.sum() - step.abandoned
-        self._waiting.labels(partition).inc(int(opened))
+    def count_partition(self, partition: int, step: PartitionStep) -> None:
+        self._threshold.labels(partition).set(step.threshold)
+        self._prefetch_threshold.labels(partition).set(step.prefetch_threshold)
+        self._waiting.labels(partition).inc(step.opened)
 
     def count_sweep(self, partition: int, sweep: Sweep) -> None:
         self._abandoned.inc(sweep.abandoned)

@@ -1,13 +1,13 @@
 """Fetched records to queued outputs and changed windows."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
-from typing import Any
+from itertools import chain, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -15,26 +15,30 @@ from aiokafka import TopicPartition
 from nextcell.events import times
 from nextcell.events.control import NEVER, Forgotten
 from nextcell.events.decode import Decoder
-from nextcell.events.device_record import with_erasure_mark
-from nextcell.events.sender import Message
+from nextcell.events.sender import Column
 from nextcell.events.settings import FOREVER, LogSettings
 from nextcell.events.topic_reader import Received, receive
 from nextcell.stream import messages
-from nextcell.stream.decisions import Step
+from nextcell.stream.decisions import PartitionStep, Step
 from nextcell.stream.worker.faust_internals import Fetched, Records
 from nextcell.stream.worker.ledger import Ledger
 from nextcell.stream.worker.placement import check_keys, check_new_devices
 from nextcell.stream.worker.rekey import is_history
 from nextcell.stream.worker.wiring import Orders, Wiring
 
-Outputs = list[tuple[str, Iterable[Message]]]  # each kind with its topic, which kinds may share
+
+class _Output(NamedTuple):
+    topic: str
+    partition: int  # of the input
+    keys: Column
+    values: Column
 
 
 @dataclass(frozen=True)
 class _Result:
-    received: Received
+    received: list[Received]
     step: Step
-    outputs: Outputs
+    outputs: list[_Output]
 
 
 class Pipeline:
@@ -71,59 +75,47 @@ class Pipeline:
         )
 
     async def _answer(self, fetched: Records, silent: bool) -> None:
-        wiring = self._wiring
-        results = await asyncio.get_running_loop().run_in_executor(
+        wiring, metrics = self._wiring, self._wiring.metrics
+        result = await asyncio.get_running_loop().run_in_executor(
             self._executor, self._compute, fetched, silent
         )
-        with wiring.metrics.timing("send"):
-            for partition, result in results.items():
-                for topic, outputs in result.outputs:
-                    await wiring.sender.send(topic, partition % wiring.partitions[topic], outputs)
+        with metrics.timing("send"):
+            for topic, partition, keys, values in result.outputs:
+                await wiring.sender.send(topic, partition % wiring.partitions[topic], keys, values)
         # Only now, with the outputs queued, may a checkpoint see the new windows and offsets.
-        for partition, result in results.items():
-            self._shards[partition].apply(result.step.change)
-            self._ledger.positions[partition].next = fetched[partition][-1].offset + 1
+        for (partition, records), received, part in zip(
+            fetched.items(), result.received, result.step.partitions, strict=True
+        ):
+            self._shards[partition].apply(part.change)
+            self._ledger.positions[partition].next = records[-1].offset + 1
             if not self._rekeyed:
-                wiring.health.see(len(fetched[partition]), result.received.dead_letters)
-            if silent:
-                wiring.metrics.count_history(partition, result.step, len(fetched[partition]))
-            else:
-                wiring.metrics.count_step(partition, result.step, self._orders.engine.model)
-                wiring.metrics.count_rejected(result.received)
-        if not silent:
-            wiring.metrics.count_batch(fetched)
+                wiring.health.see(len(records), received.dead_letters)
+            metrics.count_partition(partition, part)
+        if silent:
+            metrics.count_history(fetched)
+        else:
+            metrics.count_batch(fetched)
+            metrics.count_rejected(*result.received)
+            metrics.count_step(result.step, self._orders.engine.model)
 
-    def _compute(self, fetched: Records, silent: bool) -> dict[int, _Result]:
+    def _compute(self, fetched: Records, silent: bool) -> _Result:
         # One view of the requests, or a window could be marked as cleansed of events that it was given.
         metrics, forgotten = self._wiring.metrics, copy(self._wiring.forgotten)
         with metrics.timing("decode"):
-            received = {
-                partition: receive(
-                    TopicPartition(self._orders.source, partition), records, self._decoder, forgotten
-                )
+            received = [
+                receive(TopicPartition(self._orders.source, partition), records, self._decoder, forgotten)
                 for partition, records in fetched.items()
-            }
-            for part in received.values() if self._checks_placement else ():
+            ]
+            for part in received if self._checks_placement else ():
                 check_keys(part)
         with metrics.timing("engine"):
-            batches = [(part.events, self._shards[partition].state) for partition, part in received.items()]
-            steps = dict(
-                zip(
-                    received,
-                    self._orders.engine.step_all(batches, FOREVER if silent else times.now()),
-                    strict=True,
-                )
-            )
-            self._admit_new_devices(steps, forgotten)
+            batches = [(part.events, self._shards[part.source.partition].state) for part in received]
+            step = self._orders.engine.step_all(batches, FOREVER if silent else times.now())
+            self._admit_new_devices(dict(zip(fetched, step.partitions, strict=True)), forgotten)
         with metrics.timing("encode"):
-            return {
-                partition: _Result(
-                    received[partition], step, [] if silent else self._outputs(step, received[partition])
-                )
-                for partition, step in steps.items()
-            }
+            return _Result(received, step, [] if silent else list(self._outputs(step, received)))
 
-    def _admit_new_devices(self, steps: dict[int, Step], forgotten: Forgotten) -> None:
+    def _admit_new_devices(self, steps: dict[int, PartitionStep], forgotten: Forgotten) -> None:
         new = {partition: step.new_devices for partition, step in steps.items() if step.new_devices}
         if new and self._checks_placement:
             states = {partition: self._shards[partition].state for partition in self._ledger.positions}
@@ -135,15 +127,23 @@ class Pipeline:
                 change = steps[partition].change
                 change.partition = replace(change.partition, ruled_out=ruled_out[partition])
         for partition, devices in new.items() if len(forgotten) else ():
-            requested, records = forgotten.when(devices), steps[partition].change.devices
+            requested = forgotten.when(devices)
             for place in np.flatnonzero(requested != NEVER).tolist():
-                records[devices[place]] = with_erasure_mark(records[devices[place]], requested[place])
+                steps[partition].change.mark_erasure(devices[place], requested[place])
 
-    def _outputs(self, step: Step, received: Received) -> Outputs:
-        kafka, key_of = self._orders.kafka, received.device_keys.__getitem__
-        outputs: Outputs = [
-            (getattr(kafka, kind), zip(map(key_of, written.rows.tolist()), written.values, strict=True))
-            for kind, written in messages.of(step).items()
-        ]
-        letters = [(letter.key, messages.dead_letter(letter)) for letter in received.dead_letters]
-        return [*outputs, (kafka.dead_letters, letters)]
+    def _outputs(self, step: Step, received: list[Received]) -> Iterator[_Output]:
+        kafka, device_keys = self._orders.kafka, list(chain(*(part.device_keys for part in received)))
+        for kind, written in messages.of(step).items():
+            keys, values = list(map(device_keys.__getitem__, written.rows.tolist())), written.values
+            bounds = step.partition[written.rows].searchsorted(np.arange(len(received) + 1)).tolist()
+            for part, (start, end) in zip(received, pairwise(bounds), strict=True):
+                if start < end:
+                    yield _Output(
+                        getattr(kafka, kind), part.source.partition, keys[start:end], values[start:end]
+                    )
+        for part in received:
+            if letters := part.dead_letters:
+                values = list(map(messages.dead_letter, letters))
+                yield _Output(
+                    kafka.dead_letters, part.source.partition, [letter.key for letter in letters], values
+                )

@@ -24,7 +24,7 @@ from nextcell.events.decode import encode
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import open_admin, open_reader
 from nextcell.events.partitioners import murmur2
-from nextcell.events.sender import Headers, Message, Sender, open_sender
+from nextcell.events.sender import Headers, Sender, open_sender
 from nextcell.events.settings import FOREVER
 from nextcell.events.topic_reader import FIRST_RECEIVED, receive
 from nextcell.events.topics import sizes_of_all
@@ -49,7 +49,7 @@ class _Copy(NamedTuple):
     offset: int
     topic: str
     partition: int
-    message: Message
+    message: tuple[bytes | None, bytes | None]  # key, value
     headers: Headers
     time: int  # 0 for a dead letter
 
@@ -224,4 +224,5 @@ async def _send(sender: Sender, copies: list[_Copy]) -> None:
     place = attrgetter("topic", "partition")
     for (topic, partition), group in groupby(sorted(copies, key=place), place):
         *_, sent, headers, _ = zip(*group, strict=True)
-        await sender.send(topic, partition, sent, headers)
+        keys, values = zip(*sent, strict=True)
+        await sender.send(topic, partition, keys, values, headers)

@@ -30,7 +30,7 @@ class Shard:
         self.unwritten.merge(change)
 
     def remove(self, devices: list[str], cells: Sequence[int] = ()) -> None:
-        self.apply(State(dict.fromkeys(devices, b""), dict.fromkeys(cells, ""), self.state.partition))
+        self.apply(self.state.removal(devices, cells))
         self.state.drop(devices, cells)
 
     def restore(self, records: Sequence[Any]) -> None:
@@ -44,12 +44,10 @@ class Shard:
         """What to write now. After a write by anyone else, that is everything."""
         due, self.unwritten = self.unwritten, None
         if changelog_end != self.changelog_end or self.outdated:
-            self.changelog_end, self.outdated, state = changelog_end, False, self.state
-            due = State(
-                dict.fromkeys(self.erased, b"") | (due.devices if due else {}) | state.devices,
-                dict(state.cell_names),
-                state.partition,
-            )
+            self.changelog_end, self.outdated = changelog_end, False
+            changes, due = (due or State(), self.state), self.state.removal(self.erased)
+            for change in changes:
+                due.merge(change)
         self.being_written = due is not None
         return due
 
@@ -61,7 +59,7 @@ class Shard:
 
 
 class WindowStore(base.Store[str, bytes]):
-    """Reads as a mapping of device to window. It is written in batches, through `shards`."""
+    """Reads as a mapping of device to record. It is written in batches, through `shards`."""
 
     logger = logging.getLogger("faust.stores")
 

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from nextcell.events.device_record import WINDOW, pack
 from nextcell.events.keys import keys_of
 from nextcell.events.settings import FOREVER, SECOND
-from nextcell.events.windows import APPLIED, ARRIVAL, LATE, REPEAT, advance
+from nextcell.events.state import PartitionRecord, State
+from nextcell.events.windows import APPLIED, ARRIVAL, LATE, REPEAT, advance, from_scratch
 from tests.samples import batch
 
 
@@ -26,11 +27,15 @@ def by_the_book(rows, retention):
     return fates, windows
 
 
+def store(move, state):
+    ((records, snapshots),) = pack(move.devices, move.device_ids)
+    state.merge(State(records, snapshots, partition=state.partition))
+
+
 def through_stored_records(rows, size, retention):
-    records, fates, windows, ids = {}, [], [], []
+    state, fates, windows, ids = State(), [], [], []
     for events in batch(*rows).split(size):
-        move = advance(events, records, 0, retention)
-        records.update(zip(move.device_ids, pack(move.devices), strict=True))
+        store(move := advance([(events, state)], retention), state)
         fates += move.fate.tolist()
         ids += move.event_id[move.fate != REPEAT].tolist()
         flat = list(zip(move.windows.cells.tolist(), move.windows.times.tolist(), strict=True))
@@ -57,6 +62,7 @@ def test_a_full_window_keeps_its_newest_arrivals_with_exact_times(times, size):
 
 def test_an_offset_is_applied_once_in_each_epoch():
     events = batch(("p", "A", 1), ("p", "B", 2), ("p", "C", 3))
-    records = {"p": pack(advance(events[:2], {}, 0, FOREVER).devices)[0]}
-    assert advance(events, records, 0, FOREVER).fate.tolist() == [APPLIED, APPLIED, ARRIVAL]
-    assert advance(events, records, 1, FOREVER).fate.tolist() == [ARRIVAL] * 3
+    store(from_scratch(events[:2]), state := State())
+    assert advance([(events, state)], FOREVER).fate.tolist() == [APPLIED, APPLIED, ARRIVAL]
+    state.partition = PartitionRecord(epoch=1)
+    assert advance([(events, state)], FOREVER).fate.tolist() == [ARRIVAL] * 3

@@ -16,7 +16,7 @@ from nextcell.models.registry import Registry
 from nextcell.models.selectors import history, stacking
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
-from tests.samples import city, messages_of, quick_model, rows_of, run
+from tests.samples import city, messages_of, quick_model, records_of, rows_of, run
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(sys.argv[1])
@@ -38,7 +38,7 @@ if __name__ == "__main__":
     engine = Engine(EngineSettings(), replace(model, version=1))
     run(engine, events[:-100], state)
     sample = {
-        "records": [[key.hex(), value.hex()] for key, value in state.records()],
+        "records": [[key.hex(), value.hex()] for key, value in records_of(state)],
         "next_offset": len(events) - 100,
         "events": rows_of(events[-100:]),
         "messages": messages_of(engine.step(events[-100:], state)),

@@ -5,7 +5,7 @@ import pytest
 
 from nextcell.events.keys import find, keys_of
 from nextcell.events.settings import FOREVER, SECOND
-from nextcell.events.windows import advance
+from nextcell.events.windows import from_scratch
 from nextcell.models.backbones import ranker
 from nextcell.models.backbones.clock import time_of_day
 from nextcell.models.backbones.counts import ORDER_2, Transitions, as_counts, contexts_of
@@ -38,7 +38,7 @@ def test_counts_are_those_of_the_chosen_time_blocks_only(past):
 
 def test_markov_prefers_a_devices_own_order_two_habit(markov):
     route = "XAY" + "ZAW" * 3 + "XA"  # after A it mostly goes to W, but after X then A it went to Y
-    windows = advance(batch(*(("p", cell, n) for n, cell in enumerate(route))), {}, 0, FOREVER).windows
+    windows = from_scratch(batch(*(("p", cell, n) for n, cell in enumerate(route)))).windows
     assert markov.predict(windows).guess[-1] == keys_of(["Y"])[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 from nextcell.events.errors import NextcellError
 from nextcell.events.keys import keys_of
 from nextcell.events.settings import FOREVER, SECOND
-from nextcell.events.windows import advance
+from nextcell.events.windows import from_scratch
 from nextcell.models.examples import Examples, split
 from nextcell.models.recipe import Recipe
 from nextcell.models.saved import WEIGHTS, to_files
@@ -28,7 +28,7 @@ def test_the_calibration_data_fits_nothing(past, model):
         *((d, f"other {c}" if t > cut and int(d) % 4 == 0 else c, t) for d, c, t in rows_of(past))
     )
     # A repeat that straddles the cut would become a move, and shift the split.
-    arrivals = advance(past, {}, 0, FOREVER).fate == 0
+    arrivals = from_scratch(past).fate == 0
     first, second = quick_model(past[arrivals]), quick_model(renamed[arrivals])
     assert first.manifest.figures != second.manifest.figures
     assert (
@@ -67,7 +67,7 @@ def test_an_uncertified_model_accepts_nothing_when_fixed_and_opens_up_on_live_la
 
 
 def test_a_model_knows_its_training_data_from_another_log_of_the_same_hours(past, model):
-    same, other = (advance(log, {}, 0, FOREVER).windows for log in (past, city(seed=9, duration="5h")))
+    same, other = (from_scratch(log).windows for log in (past, city(seed=9, duration="5h")))
     assert model.was_trained_on(same)[same.end - same.start > 1].all()
     assert model.was_trained_on(other).mean() < 0.05
 

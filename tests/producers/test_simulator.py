@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nextcell.events.settings import FOREVER, SECOND
-from nextcell.events.windows import LATE, REPEAT, advance
+from nextcell.events.windows import LATE, REPEAT, from_scratch
 from nextcell.models.examples import Examples
 from nextcell.producers import simulator
 from tests.samples import city, rows_of
@@ -25,7 +25,7 @@ def test_any_size_of_city(devices, cells):
 
 
 def test_it_has_repeats_ping_pong_and_only_moves_between_neighbours(past):
-    fates = Counter(advance(past, {}, 0, FOREVER).fate.tolist())
+    fates = Counter(from_scratch(past).fate.tolist())
     assert 0.04 < fates[REPEAT] / len(past) < 0.12
     assert fates[LATE] == 0
     examples = Examples.of(past, FOREVER)

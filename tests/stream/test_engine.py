@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import HEADER
 from nextcell.events.errors import NextcellError
 from nextcell.events.settings import SECOND
 from nextcell.events.state import State
@@ -13,7 +12,21 @@ from nextcell.stream.decisions import Labels
 from nextcell.stream.engine import Engine
 from nextcell.stream.expiry import sweep
 from nextcell.stream.settings import EngineSettings
-from tests.samples import assert_same_decisions, batch, city, decide, guess, messages_of, rows_of, run
+from tests.samples import (
+    assert_same_decisions,
+    assert_same_triggers,
+    batch,
+    city,
+    decide,
+    guess,
+    messages_of,
+    records_of,
+    restored,
+    rows_of,
+    run,
+    triggers_of,
+    windows_in,
+)
 
 
 def test_each_input_has_its_one_fate(model):
@@ -83,17 +96,28 @@ def test_changing_later_events_changes_no_earlier_decision(events, model, fixed)
 def test_several_partitions_in_one_step_are_decided_as_if_apart(events, model):
     engine = Engine(EngineSettings(), model)
     even = np.array([int(device) % 2 == 0 for device in events.device_id])
-    parts = [events[even], events[:0], events[~even]]
-    for part, step in zip(parts, engine.step_all([(part, State()) for part in parts]), strict=True):
-        assert_same_decisions({m["id"]: m for m in messages_of(step)}, decide(part, model))
+    stranger = batch(*((events.device_id[0], f"new {n % 2}", n) for n in range(10)))
+    parts = [events[even], events[:0], events[~even], stranger]
+    states, apart = [State() for _ in parts], [State() for _ in parts]
+    for half in (slice(0, 2000), slice(2000, None)):
+        step = engine.step_all([(part[half], state) for part, state in zip(parts, states, strict=True)])
+        steps = [engine.step(part[half], state) for part, state in zip(parts, apart, strict=True)]
+        expected = {m["id"]: m for alone in steps for m in messages_of(alone)}
+        assert_same_decisions({m["id"]: m for m in messages_of(step)}, expected)
+        assert_same_triggers(triggers_of([step]), triggers_of(steps))
+        for state, other, found, alone in zip(states, apart, step.partitions, steps, strict=True):
+            state.merge(found.change)
+            other.merge(alone.change)
+            assert (windows_in(state), state.cell_names) == (windows_in(other), other.cell_names)
+            assert found.new_devices == alone.partitions[0].new_devices
 
 
 def test_a_step_leaves_the_state_alone_until_it_is_merged(events, model):
     engine, state = Engine(EngineSettings(), model), State()
     run(engine, events[:2000], state)
-    before = dict(state.records())
+    before = state.records()
     engine.step(events[2000:], state)
-    assert dict(state.records()) == before
+    assert state.records() == before
 
 
 def test_the_next_handover_labels_each_decision_even_across_a_swap(events, model, markov):
@@ -115,17 +139,17 @@ def test_the_next_handover_labels_each_decision_even_across_a_swap(events, model
 
 
 def test_a_cell_that_no_model_knows_is_predicted_by_name_from_stored_state(model):
-    engine, state, restored = Engine(EngineSettings(), model), State(), State()
+    engine, state = Engine(EngineSettings(), model), State()
     run(engine, batch(*(("p", f"new {n % 2}", n) for n in range(10))), state)
-    for key, value in state.records():
-        restored.restore(key, value)
-    (message,) = messages_of(engine.step(batch(("p", "new 0", 10), first_offset=10), restored))
+    (message,) = messages_of(
+        engine.step(batch(("p", "new 0", 10), first_offset=10), restored(records_of(state)))
+    )
     assert guess(message) == "new 1"
 
 
 def test_its_own_training_data_does_not_move_the_live_threshold(past, model):
     steps = run(Engine(EngineSettings(batch_size=500), model), past, State())
-    assert len({step.threshold for step in steps}) == 1
+    assert len({step.partitions[0].threshold for step in steps}) == 1
 
 
 def test_a_fixed_threshold_for_a_target_never_tested_is_refused(model):
@@ -169,11 +193,11 @@ def test_one_event_dated_years_off_does_not_block_its_device(events, retention, 
 def test_input_that_starts_over_gives_the_same_ids_and_doubles_nothing(back_to):
     events = batch(*(("p", cell, time) for cell, time in zip("ABBCABA", (1, 1, 2, 3, 4, 4, 5), strict=True)))
     engine, state = Engine(EngineSettings()), State()
-    first, window = messages_of(run(engine, events, state)[0]), state.devices["p"][HEADER.itemsize :]
+    first, window = messages_of(run(engine, events, state)[0]), windows_in(state)
     state.partition = replace(state.partition, epoch=1)
     again = messages_of(run(engine, events[back_to:], state)[0])
     assert again == first[back_to - (back_to > 2) :]
-    assert state.devices["p"][HEADER.itemsize :] == window
+    assert windows_in(state) == window
 
 
 def test_names_that_no_window_needs_are_dropped(monkeypatch):

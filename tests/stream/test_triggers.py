@@ -5,15 +5,24 @@ import numpy as np
 import pytest
 
 from nextcell.events.keys import keys_of
-from nextcell.events.settings import FOREVER, SECOND
+from nextcell.events.settings import SECOND
 from nextcell.events.sites import EACH_CELL_A_SITE, Sites
 from nextcell.events.state import State
-from nextcell.events.windows import advance
+from nextcell.events.windows import from_scratch
 from nextcell.models.prediction import Prediction
 from nextcell.stream.engine import Engine
 from nextcell.stream.offers import Offers
 from nextcell.stream.settings import EngineSettings
-from tests.samples import assert_same_triggers, batch, city, decide, run, sites_of_four, triggers_of
+from tests.samples import (
+    assert_same_triggers,
+    batch,
+    city,
+    decide,
+    records_of,
+    run,
+    sites_of_four,
+    triggers_of,
+)
 
 
 def triggered(events, model, sites=EACH_CELL_A_SITE, **settings):
@@ -81,7 +90,7 @@ def test_a_prefetch_is_settled_by_name_after_a_restart_with_no_model_and_no_site
     before = triggers_of(
         run(Engine(EngineSettings(), model, Sites(sites_of_four(events))), events[:5000], state)
     )
-    for key, value in state.records():
+    for key, value in records_of(state):
         restored.restore(key, value)
     after = triggers_of(run(Engine(EngineSettings()), events[5000:], restored))
     sent = {t["id"]: (t["site"], t["cell_id"]) for t in before}
@@ -117,9 +126,7 @@ def test_no_triggers_sends_none(events, model):
 
 def offer(path, chances, sites=None, **settings):
     """For a device that went along `path`, one cell every 10 s, and will surely stay about 30 s."""
-    windows = advance(batch(*(("p", cell, 10 * n) for n, cell in enumerate(path))), {}, 0, FOREVER).windows[
-        -1:
-    ]
+    windows = from_scratch(batch(*(("p", cell, 10 * n) for n, cell in enumerate(path)))).windows[-1:]
     prediction = Prediction.blank(1)
     prediction.cells[0, : len(chances)], prediction.eta[0] = keys_of(chances), (29, 30, 31)
     prediction.probabilities[0, : len(chances)] = list(chances.values())

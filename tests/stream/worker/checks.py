@@ -4,11 +4,10 @@ import sys
 from pathlib import Path
 
 from nextcell.events.decode import encode
-from nextcell.events.device_record import HEADER
 from nextcell.events.state import State
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
-from tests.samples import assert_same_decisions, decide, run
+from tests.samples import assert_same_decisions, decide, restored, run, windows_in
 
 
 def keyed(events):
@@ -21,11 +20,8 @@ def stored(cluster):
 
 
 def assert_windows_hold(cluster, events):
-    table = stored(cluster)
     run(Engine(EngineSettings()), events, state := State())
-    assert {d: table[d.encode()][HEADER.itemsize :] for d in state.devices} == {
-        d: r[HEADER.itemsize :] for d, r in state.devices.items()
-    }
+    assert windows_in(restored(stored(cluster).items())).items() >= windows_in(state).items()
 
 
 def assert_nothing_lost(cluster, events, model):

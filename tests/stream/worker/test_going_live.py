@@ -10,7 +10,7 @@ import pytest
 from nextcell.events.logs import write_log
 from nextcell.models.registry import Registry
 from tests.cluster import wait_for
-from tests.samples import assert_same_decisions, batch, decide, rows_of
+from tests.samples import assert_same_decisions, batch, decide, restored, rows_of, windows_in
 from tests.stream.worker.checks import assert_windows_hold, keyed, stored
 
 EXAMPLES = Path(__file__).parents[3] / "docs/examples"
@@ -104,15 +104,20 @@ def test_a_forgotten_device_leaves_for_good_and_is_kept_out_of_retraining(cluste
     cluster.publish(batch(*traces[0][:60], *traces[1][:30]))
     worker = serve()
     cluster.drain()
-    window = stored(cluster)[running.encode()]
-    partition = next(
-        r.partition for r in cluster.records(cluster.kafka.changelog) if r.key == running.encode()
-    )
+
+    def stored_of(device):
+        return {
+            key: value for key, value in stored(cluster).items() if key.endswith(device.encode()) and value
+        }
+
+    window = stored_of(running)
+    assert len(window) == 2  # a snapshot and a record
+    partition = next(r.partition for r in cluster.records(cluster.kafka.changelog) if r.key in window)
     assert cluster.nextcell("forget", running).process.wait(60) == 0
-    wait_for(lambda: stored(cluster)[running.encode()] is None)
+    wait_for(lambda: not stored_of(running))
     cluster.publish(batch(*traces[0][60:62]))
     cluster.drain()
-    fresh = stored(cluster)[running.encode()]
+    fresh = stored_of(running)
     worker.stop()
 
     cluster.produce(keyed(batch(*traces[1][30:])), clock_ahead_s=120)
@@ -121,19 +126,19 @@ def test_a_forgotten_device_leaves_for_good_and_is_kept_out_of_retraining(cluste
     cluster.drain()
     assert worker.metric("nextcell_inputs_total", fate="forgotten") == 60
     worker.stop()
-    assert (stored(cluster)[running.encode()], stored(cluster)[stopped.encode()]) == (fresh, None)
-    assert len(fresh) < 128 < len(window)
+    assert (stored_of(running), stored_of(stopped)) == (fresh, {})
+    remaining = windows_in(restored(fresh.items()))
+    assert len(remaining[running][0]) == 2
     assert all(b"0010199" not in r.key + r.value for r in cluster.records(cluster.kafka.control))
 
     # Neither a rewind brings it back, nor a stale write by an evicted worker.
-    cluster.produce(
-        [(running.encode(), None), (running.encode(), window)], cluster.kafka.changelog, partition
-    )
+    cluster.produce([(running.encode(), None), *window.items()], cluster.kafka.changelog, partition)
     cluster.rewind()
     worker = serve()
     cluster.drain()
     worker.stop()
-    assert (len(stored(cluster)[running.encode()]), stored(cluster)[stopped.encode()]) == (len(fresh), None)
+    assert (windows_in(restored(stored_of(running).items())), stored_of(stopped)) == (remaining, {})
+    assert stored_of(running).keys() == fresh.keys()
     assert "0010199" not in cluster.logs()
 
     write_log(tmp_path / "log.csv", [events[:3000], batch(*traces[0])])

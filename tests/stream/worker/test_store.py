@@ -6,7 +6,7 @@ from nextcell.events.state import State
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 from nextcell.stream.worker.store import Shard
-from tests.samples import batch, run
+from tests.samples import batch, records_of, run
 
 
 @pytest.mark.parametrize("by_the_owner", [True, False])
@@ -16,8 +16,8 @@ def test_a_deletion_counts_unless_its_writer_had_fallen_behind(by_the_owner):
     evicted = state.partition
     run(engine, batch(("p", "B", 2), first_offset=1), state)
     deletion = State({"p": b""}, partition=state.partition if by_the_owner else evicted)
-    (mark, tombstone), shard = deletion.records(), Shard()
-    changelog = [*state.records(), mark, *State(partition=state.partition).records(), tombstone]
+    (mark, tombstone), shard = records_of(deletion), Shard()
+    changelog = [*records_of(state), mark, *records_of(State(partition=state.partition)), tombstone]
     shard.restore([SimpleNamespace(offset=at, key=k, value=v) for at, (k, v) in enumerate(changelog)])
     assert shard.state.devices == ({} if by_the_owner else state.devices)
     repair = shard.take_due(len(changelog))

@@ -1,0 +1,45 @@
+"""From the keys of cells and sites back to their ids."""
+
+from collections.abc import Sequence
+from itertools import compress, count, filterfalse
+from operator import not_
+
+import numpy as np
+
+from nextcell.events.arrays import Ints
+from nextcell.events.batch import EventBatch
+from nextcell.events.keys import factorise
+
+
+class Names:
+    """The ids of a batch's cells and of some more keys, each listed once.
+
+    A key comes from the batch, the model, a partition's state or the sites, so one of them knows its id.
+    """
+
+    def __init__(self, events: EventBatch, more: Sequence[Ints], sources: Sequence[dict[int, str]]) -> None:
+        self._keys, places = factorise(np.concatenate([events.cell, *(keys.ravel() for keys in more)]))
+        self.of_events, self.of_more, done = places[: len(events)], list[Ints](), len(events)
+        for keys in more:
+            self.of_more.append(places[done : (done := done + keys.size)].reshape(keys.shape))
+        in_batch = np.empty(self.of_events.max(initial=-1) + 1, object)  # the first keys listed
+        in_batch[self.of_events] = events.cell_id
+        others = self._keys[len(in_batch) :].tolist()
+        names = list(map(sources[0].get, others))
+        for place in compress(count(), map(not_, names)):
+            names[place] = next(filter(None, (source.get(others[place]) for source in sources)), None)
+        self.listed: list[str | None] = in_batch.tolist() + names
+
+    def lacked_by(self, stored: Sequence[dict[int, str]], *uses: tuple[Ints, Ints]) -> list[dict[int, str]]:
+        """For each partition, the names that it uses but has not stored. A use is a partition and a place."""
+        used, lacked = np.zeros((len(stored), len(self._keys)), bool), []
+        for partitions, places in uses:
+            used[partitions, places] = True
+        for known, is_used in zip(stored, used, strict=True):
+            keys = self._keys[is_used].tolist()
+            if any(filterfalse(known.__contains__, keys)):
+                names = zip(keys, compress(self.listed, is_used.tolist()), strict=True)
+                lacked.append({key: name for key, name in names if name and key not in known})
+            else:
+                lacked.append({})
+        return lacked
