@@ -9,11 +9,11 @@ import numpy as np
 from nextcell.events import times
 from nextcell.events.batch import EventBatch
 from nextcell.events.decode import encode
-from nextcell.events.device_record import HEADER, SNAPSHOT_EVERY, WINDOW, read_headers
+from nextcell.events.device_record import HEADER, SNAPSHOT_EVERY, WINDOW, pack
 from nextcell.events.partitioners import murmur2
 from nextcell.events.sender import open_sender
 from nextcell.events.settings import SECOND
-from nextcell.events.state import PartitionRecord, State
+from nextcell.events.state import PartitionRecord
 from nextcell.events.topics import ensure_worker_topics
 from nextcell.events.windows import ARRIVAL, from_scratch
 from nextcell.models.model import Model
@@ -22,51 +22,48 @@ from nextcell.models.settings import TrainSettings
 from nextcell.models.training import train
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
-from tests.samples import city
+from nextcell.stream.worker.store import Shard
+from tests.samples import checkpoint, city, restored
 
 PARTITIONS = 4
 _EPOCH = 1_720_000_000 * SECOND  # where every window ends, until it is moved to the present
 _AHEAD = 540 * SECOND  # a worker takes events up to 10 minutes ahead of its clock
 _CHUNK = 20_000
+_NETWORK = "00102"  # how each device id starts
 
 
 @dataclass
 class Workload:
     model: Model
-    states: list[State]  # by partition
+    changelogs: list[dict[bytes, bytes]]  # by partition, compacted
     events: EventBatch  # handovers only, so each gives one decision
-
-    @property
-    def devices(self):
-        return sum(len(state.devices) for state in self.states)
+    devices: int
 
     def at_present(self):
         """So that no prefetch has expired by the time a worker gets to it."""
         shift = times.now() - _EPOCH
-        states = [
-            replace(state, devices=_shifted(state.devices, shift), snapshots=_shifted(state.snapshots, shift))
-            for state in self.states
-        ]
-        return Workload(self.model, states, replace(self.events, time=self.events.time + shift))
+        changelogs = [changelog | _shifted(changelog, shift) for changelog in self.changelogs]
+        return replace(
+            self, changelogs=changelogs, events=replace(self.events, time=self.events.time + shift)
+        )
 
     def fill_changelog(self, kafka):
-        _send(kafka, kafka.changelog, (state.records() for state in self.states))
+        _send(kafka, kafka.changelog, ((list(log), list(log.values())) for log in self.changelogs))
 
     def save_windows(self, path):
-        whole = State()
-        for state in self.states:
-            whole.merge(state)
-        records = [*whole.devices.values(), *map(whole.snapshots.get, whole.devices)]
-        data, ends = np.frombuffer(b"".join(records), np.uint8), np.cumsum(list(map(len, records)))
-        np.savez(path, devices=np.array(list(whole.devices)), data=data, ends=ends)
+        devices = restored(record for log in self.changelogs for record in log.items()).devices
+        windows = pack(devices.windows(ids := devices.listed()[0].tolist()))
+        data, ends = np.frombuffer(b"".join(windows), np.uint8), np.cumsum(list(map(len, windows)))
+        np.savez(path, devices=np.array(ids), data=data, ends=ends)
 
 
-def _shifted(records, shift):
-    headers = read_headers(list(records.values())).copy()
+def _shifted(changelog, shift):
+    windows = {key: value for key, value in changelog.items() if _NETWORK.encode() in key}
+    headers = np.frombuffer(bytearray().join(value[: HEADER.itemsize] for value in windows.values()), HEADER)
     headers["arrived_at"] += shift
     headers["last_seen"] += shift
-    moved = zip(records.items(), headers.view(f"V{HEADER.itemsize}").tolist(), strict=True)
-    return {device: header + record[HEADER.itemsize :] for (device, record), header in moved}
+    moved = zip(windows.items(), headers.view(f"V{HEADER.itemsize}").tolist(), strict=True)
+    return {key: header + value[HEADER.itemsize :] for (key, value), header in moved}
 
 
 def fill_input(kafka, events):
@@ -103,7 +100,7 @@ def steady_state(devices, moves, cells=2000, seed=11):
     (model, later), length = _town(cells, seed), WINDOW + moves
     whole = np.flatnonzero(later.device_id[:-length] == later.device_id[length:])
     starts = np.random.default_rng(seed).choice(whole, devices)
-    names = np.array([f"00102{number:010d}" for number in range(devices)], object)
+    names = np.array([f"{_NETWORK}{number:010d}" for number in range(devices)], object)
     partition_of, shift = (
         murmur2(list(map(str.encode, names)), PARTITIONS),
         _EPOCH - later.time[starts + WINDOW - 1],
@@ -119,16 +116,18 @@ def steady_state(devices, moves, cells=2000, seed=11):
             offset=np.arange(rows.size),
         )
 
-    engine, states = Engine(EngineSettings()), [State() for _ in range(PARTITIONS)]
-    for partition, state in enumerate(states):
-        members = np.flatnonzero(partition_of == partition)
-        # As in a long run, devices are at all stages between two snapshots.
-        for since, stage in enumerate(
-            np.array_split(np.random.default_rng(seed).permutation(members), SNAPSHOT_EVERY)
-        ):
+    def changelog_of(members):
+        """As in a long run, devices are at all stages between two snapshots."""
+        engine, shard, changelog = Engine(EngineSettings()), Shard(), {}
+        stages = np.array_split(np.random.default_rng(seed).permutation(members), SNAPSHOT_EVERY)
+        for since, stage in enumerate(stages):
             for chosen in np.array_split(stage, len(stage) // _CHUNK + 1):
-                history = stretch(chosen, range(WINDOW))
-                for part in history.split(len(chosen) * (WINDOW - since)):
-                    state.merge(engine.step(part, state).change)
-        state.partition = PartitionRecord(epoch=1)  # a new epoch, since the topic's offsets start from 0
-    return Workload(model, states, stretch(slice(None), range(WINDOW, length)))
+                for part in stretch(chosen, range(WINDOW)).split(len(chosen) * (WINDOW - since)):
+                    shard.apply(engine.step(part, shard.state).change)
+                    changelog.update(checkpoint(shard))
+        shard.state.partition = PartitionRecord()
+        shard.note(epoch=1)  # a new epoch, since the topic's offsets start from 0
+        return changelog | dict(checkpoint(shard))
+
+    changelogs = [changelog_of(np.flatnonzero(partition_of == p)) for p in range(PARTITIONS)]
+    return Workload(model, changelogs, stretch(slice(None), range(WINDOW, length)), devices)

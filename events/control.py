@@ -41,12 +41,11 @@ class Forgotten:
     def __len__(self) -> int:
         return self._sorted.shape[1]
 
-    def when(self, device_ids: Sequence[str]) -> Ints:
-        """The time of each one's latest request, or NEVER."""
+    def when(self, keys: Ints) -> Ints:
+        """The time of each device's latest request, or NEVER."""
         known, moments = self._sorted
         if len(known) == 0:
-            return np.full(len(device_ids), NEVER)
-        keys = keys_of(device_ids)
+            return np.full(len(keys), NEVER)
         place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
         return np.where(known[place] == keys, moments[place], NEVER)
 
@@ -61,8 +60,7 @@ class Forgotten:
         return received <= requested + _CLOCKS_APART * before_end
 
     def covers(self, device_ids: Sequence[str], moments: Ints) -> Flags:
-        requested = self.when(device_ids)
-        return moments <= requested
+        return moments <= self.when(keys_of(device_ids))
 
     def take(self, topic: str, records: Sequence[Any]) -> None:
         for record in records:

@@ -16,6 +16,7 @@ from nextcell.events.decode import Decoder
 from nextcell.events.errors import NextcellError
 from nextcell.events.kafka import open_reader
 from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.keys import keys_of
 
 FIRST_RECEIVED = "nextcell-received-ms"  # a header
 _SILENCE_S = 60
@@ -58,7 +59,7 @@ def receive(
     if decoded.second_pass.any():
         events = decoded.as_of(np.array(list(map(received_at, records))))
     if len(forgotten):
-        requested = forgotten.when(events.device_id.tolist())
+        requested = forgotten.when(keys_of(events.device_id.tolist()))
         erased = {
             row
             for row in np.flatnonzero(requested != NEVER).tolist()

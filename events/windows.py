@@ -1,19 +1,19 @@
 """Events plus stored devices to windows. Training, replay and the worker all come through here."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from nextcell.events.arrays import Codes, Flags, Ints, Records, compiled, inlined
+from nextcell.events.arrays import Codes, Flags, Ints, compiled, inlined
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import NONE, OUTDATED, WINDOW, Devices
-from nextcell.events.keys import keys_of, mix
+from nextcell.events.device_record import NONE, WINDOW, Devices
+from nextcell.events.device_table import read_devices
+from nextcell.events.keys import factorise, keys_of, mix
 from nextcell.events.settings import FOREVER, SECOND
-from nextcell.events.state import PartitionRecord, State, unpack_devices
+from nextcell.events.state import PartitionRecord, State
 
 # What became of an event. APPLIED: its offset is already in the window, from before a restart.
 ARRIVAL, REPEAT, LATE, APPLIED = range(4)
@@ -60,9 +60,9 @@ class Advance:
 
     events: EventBatch
     partition: Ints  # per event: the number of its batch
-    device_ids: list[list[str]]  # by partition, in the order of `devices`
     devices: Devices
-    is_new: Flags  # per device: it had no window
+    first_device: list[int]  # of each partition, and then their number
+    new_devices: list[list[str]]  # by partition: the ids of those that had no window
     fate: Codes  # per event
     event_id: Ints  # per event; meaningful for arrivals and late events
     windows: Windows  # one row per arrival, in input order
@@ -73,18 +73,28 @@ class Advance:
 
 def advance(partitions: Sequence[tuple[EventBatch, State]], retention: int) -> Advance:
     """A state's watermark is the time that the other traffic has reached."""
-    batches, states = zip(*partitions, strict=True)
-    events, (slot, device_ids) = EventBatch.concatenate(batches), _number_devices(batches)
-    devices = unpack_devices(zip(states, device_ids, strict=True), np.bincount(slot))
-    partition, is_new = np.arange(len(batches)).repeat(list(map(len, batches))), devices.end == devices.start
+    wanted, slots, first_device = [], [], [0]
+    for batch, state in partitions:
+        keys, places = factorise(keys_of(batch.device_id.tolist()))
+        wanted.append((state.devices, keys))
+        slots.append(places + first_device[-1])
+        first_device.append(first_device[-1] + len(keys))
+    events, slot = EventBatch.concatenate([batch for batch, _ in partitions]), np.concatenate(slots)
+    devices, partition = (
+        read_devices(wanted, np.bincount(slot)),
+        np.arange(len(slots)).repeat(list(map(len, slots))),
+    )
+    new_devices = _new_devices(events, slot, devices.kept == 0, first_device)
     fate, event_id, (device, start, end, *about_arrivals) = _append(
         (slot, partition, events.cell, events.time, events.offset),
-        (keys_of(list(chain(*device_ids))), *devices),
-        np.array([(state.partition.epoch, state.partition.watermark) for state in states]),
+        devices,
+        np.array([(state.partition.epoch, state.partition.watermark) for _, state in partitions]),
         retention,
     )
     windows = Windows(devices.cells, devices.times, device, start, end)
-    return Advance(events, partition, device_ids, devices, is_new, fate, event_id, windows, *about_arrivals)
+    return Advance(
+        events, partition, devices, first_device, new_devices, fate, event_id, windows, *about_arrivals
+    )
 
 
 def from_scratch(events: EventBatch, retention: int = FOREVER) -> Advance:
@@ -92,26 +102,24 @@ def from_scratch(events: EventBatch, retention: int = FOREVER) -> Advance:
     return advance([(events, State(partition=PartitionRecord(watermark=FOREVER)))], retention)
 
 
-def _number_devices(batches: Sequence[EventBatch]) -> tuple[Ints, list[list[str]]]:
-    """Each event's slot, and each batch's devices. One that is in two batches has two slots."""
-    next_slot, slots, device_ids = count().__next__, list[int](), []
-    for batch in batches:
-        slot_of = defaultdict[str, int](next_slot)
-        slots += map(slot_of.__getitem__, batch.device_id.tolist())
-        device_ids.append(list(slot_of))
-    return np.fromiter(slots, np.int64, len(slots)), device_ids
+def _new_devices(events: EventBatch, slot: Ints, is_new: Flags, first_device: list[int]) -> list[list[str]]:
+    if not np.count_nonzero(is_new):
+        return [[] for _ in first_device[1:]]
+    ids = np.empty(len(is_new), object)
+    ids[slot] = events.device_id
+    return [ids[start:end][is_new[start:end]].tolist() for start, end in pairwise(first_device)]
 
 
 @compiled
 def _append(
     events: tuple[Ints, Ints, Ints, Ints, Ints],
-    devices: tuple[Ints, Records, Ints, Ints, Ints, Ints, Ints],
+    devices: Devices,
     partitions: Ints,
     retention: int,
 ) -> tuple[Codes, Ints, Ints]:
     """Per event: fate and id. Per arrival: device, start, end, slot, partition and previous id."""
     slot, partition, cell, time, offset = events
-    device_key, header, cells, times, start, end, snapshot_moves = devices
+    device_key, header, start, end, kept, cells, times = devices
     fate = np.empty(len(slot), np.uint8)
     event_id = np.zeros(len(slot), np.int64)
     arrivals, rows = np.empty((6, len(slot)), np.int64), 0
@@ -129,14 +137,14 @@ def _append(
             is_stray = before < 0
             if 0 <= before < end[d] - start[d]:
                 end[d], known, device["last_seen"] = start[d] + before, before > 0, time[e]
-                device["moves"], snapshot_moves[d] = before, OUTDATED
+                device["moves"], kept[d] = before, 0
                 device["decision"] = device["prefetch"] = NONE
                 device["rank"] = (times[start[d] : end[d]] == times[end[d] - 1]).sum() - 1 if known else 0
         newest = times[end[d] - 1] if known else 0
         had_wrong_clock = newest - time[e] > _NEVER_THIS_LATE and newest - _DAY > watermark
         if known and (had_wrong_clock or time[e] - device["last_seen"] > retention):
             known, start[d], device["late_events"], device["last_seen"] = False, end[d], 0, 0
-            device["moves"], snapshot_moves[d] = 0, OUTDATED
+            device["moves"], kept[d] = 0, 0
         if not (known and is_stray):
             device["epoch"], device["offset"] = epoch, offset[e]
         device["last_seen"] = max(device["last_seen"], time[e])

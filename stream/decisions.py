@@ -8,7 +8,7 @@ import numpy as np
 
 from nextcell.events.arrays import Codes, Flags, Floats, Ints, Texts
 from nextcell.events.batch import EventBatch
-from nextcell.events.state import State
+from nextcell.events.state import Change
 from nextcell.events.windows import Windows
 from nextcell.models.prediction import Prediction
 from nextcell.stream import offers
@@ -91,8 +91,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class PartitionStep:
-    change: State  # for the caller to merge, once the decisions are on their way
-    new_devices: list[str]
+    change: Change  # for the caller to merge, once the decisions are on their way
     opened: int  # how many more predictions now await their label
     threshold: float
     prefetch_threshold: float
@@ -117,6 +116,6 @@ class Step:
     unlisted: Texts  # the cell of each arrival that the table of sites lacks
 
     @property
-    def change(self) -> State:
+    def change(self) -> Change:
         (only,) = self.partitions
         return only.change

@@ -3,17 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import pairwise
 
 import numpy as np
 
 from nextcell.events import windows as fates
 from nextcell.events.arrays import Floats, Ints
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import pack
 from nextcell.events.settings import RetentionSettings
 from nextcell.events.sites import EACH_CELL_A_SITE, Sites
-from nextcell.events.state import State
+from nextcell.events.state import Change, State
 from nextcell.events.windows import Advance, advance
 from nextcell.models.live_threshold import CLOSED
 from nextcell.models.model import Model
@@ -145,13 +144,13 @@ def _by_partition(
     policy: Policy | None,
     rules: tuple[Floats, Floats],
 ) -> list[PartitionStep]:
-    steps, is_new = [], iter(move.is_new.tolist())
-    for place, (records, snapshots) in enumerate(pack(move.devices, move.device_ids)):
+    steps = []
+    for place, (start, end) in enumerate(pairwise(move.first_device)):
         record, levels = states[place].partition, (CLOSED, CLOSED)
         if policy:
             error, waste = rules[0][place], rules[1][place]
             record = replace(record, rules=record.rules | {_ERROR_RULE: error, _WASTE_RULE: waste})
             levels = policy.error.level(error), policy.waste.level(waste)
-        change = State(records, snapshots, learned[place], record)
-        steps.append(PartitionStep(change, list(compress(records, is_new)), int(opened[place]), *levels))
+        change = Change(move.devices.part(slice(start, end)), move.new_devices[place], learned[place], record)
+        steps.append(PartitionStep(change, int(opened[place]), *levels))
     return steps

@@ -5,14 +5,13 @@ and erases its history, and changes no decision unless its next event is itself 
 """
 
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
-from nextcell.events.arrays import Ints, compiled
+from nextcell.events.arrays import Ints, Texts, compiled
 from nextcell.events.batch import EventBatch
-from nextcell.events.device_record import SENT, read_headers
-from nextcell.events.state import PartitionRecord, State, unpack_devices
+from nextcell.events.device_record import SENT
+from nextcell.events.state import PartitionRecord, State
 
 # The watermark moves to the earliest time in each run of this many events, so a few wrong clocks
 # cannot expire anyone.
@@ -42,7 +41,7 @@ def with_watermark(state: State, events: EventBatch) -> State:
     record = replace(
         record, offset=int(events.offset[-1]), watermark=watermark, run_length=length, run_earliest=earliest
     )
-    return State(state.devices, state.snapshots, state.cell_names, record)
+    return State(state.devices, state.cell_names, record)
 
 
 @compiled
@@ -62,29 +61,27 @@ def sweep_is_due(record: PartitionRecord, swept_at: int, retention: int) -> bool
 
 def sweep(state: State, retention: int) -> Sweep:
     """A device whose last event could still be read again stays, or that event would be applied twice."""
-    header, partition = read_headers(list(state.devices.values())), state.partition
+    (ids, header), partition = state.devices.listed(), state.partition
     settled = (header["epoch"] < partition.epoch) | (header["offset"] < partition.committed)
     overdue = partition.watermark - header["last_seen"] > retention
     idle = settled & overdue
     predicted = header["decision"] == SENT
-    idle_devices = list(compress(state.devices, idle.tolist()))
     return Sweep(
-        idle_devices,
-        _unused_cells(state),
+        ids[idle].tolist(),
+        _unused_cells(state, ids),
         bool((idle == overdue).all()),
         int((predicted & idle).sum()),
         int((predicted & ~idle).sum()),
     )
 
 
-def _unused_cells(state: State) -> list[int]:
+def _unused_cells(state: State, ids: Texts) -> list[int]:
     """Searched for only when the names are many, and outnumber the devices."""
     if len(state.cell_names) <= max(_NAMES_NOT_WORTH_A_SEARCH, len(state.devices)):
         return []
-    unused, ids = set(state.cell_names), list(state.devices)
+    unused = set(state.cell_names)
     for start in range(0, len(ids), _WINDOWS_AT_ONCE):
-        some = ids[start : start + _WINDOWS_AT_ONCE]
-        devices = unpack_devices([(state, some)], np.zeros(len(some), np.int64))
+        devices = state.devices.windows(ids[start : start + _WINDOWS_AT_ONCE].tolist())
         used = devices.cells, devices.header["prefetch_site"], devices.header["prefetch_cell"]
         unused.difference_update(np.unique(np.concatenate(used)).tolist())
     return list(unused)

@@ -8,10 +8,11 @@ import polars as pl
 import pytest
 
 from nextcell.events.batch import EventBatch
+from nextcell.events.changelog import Restorer, Update
 from nextcell.events.pieces import Log
 from nextcell.events.settings import SECOND
 from nextcell.events.sorting import SortedLog
-from nextcell.events.state import State, unpack_devices
+from nextcell.events.state import State
 from nextcell.models.recipe import Recipe
 from nextcell.models.settings import TrainSettings
 from nextcell.models.training import train
@@ -86,21 +87,32 @@ def run(engine, events, state):
     return steps
 
 
+def checkpoint(shard):
+    return _records_in(shard.take_due(shard.changelog_end))
+
+
 def records_of(state):
-    return list(zip(*state.records(), strict=True))
+    """All of it, as a repair writes it."""
+    state.devices.renew_snapshots(state.devices.listed()[0])
+    return _records_in(Update(state.cell_names, state.partition, [], *state.devices.take_changed()))
+
+
+def _records_in(update):
+    return [record for keys, values in update.runs() for record in zip(keys, values, strict=True)]
+
+
+def compacted(changelog):
+    last = {key: place for place, (key, _) in enumerate(changelog)}
+    return [changelog[place] for place in sorted(last.values())]
 
 
 def restored(records):
-    state = State()
-    for key, value in records:
-        state.restore(key, value)
+    Restorer(state := State()).apply(list(records))
     return state
 
 
 def windows_in(state):
-    """Each device's arrivals, however they are divided between its snapshot and its record."""
-    ids = list(state.devices)
-    _, cells, times, start, end, _ = unpack_devices([(state, ids)], np.zeros(len(ids), np.int64))
+    _, _, start, end, _, cells, times = state.devices.windows(ids := state.devices.listed()[0])
     return {d: (cells[s:e].tolist(), times[s:e].tolist()) for d, s, e in zip(ids, start, end, strict=True)}
 
 

@@ -18,7 +18,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.peers.job import BATCH, FOLDER, KAFKA, LIBRDKAFKA_PRODUCER, answer, first_windows
 
-first_records, first_snapshots = first_windows()
+first = first_windows()
 
 
 class Reading(StatefulSourcePartition):
@@ -63,11 +63,11 @@ def predict(batch):
         devices, rows = zip(*group, strict=True)
         _, offsets, values, logics = zip(*rows, strict=True)
         held = dict(zip(devices, logics, strict=True))
-        windows = [logic.window or (first_records[d], first_snapshots[d]) for d, logic in held.items()]
-        records, snapshots = (dict(zip(held, column, strict=True)) for column in zip(*windows, strict=True))
-        answers, change = answer(partition, values, offsets, records, snapshots)
-        for device, record in change.devices.items():
-            held[device].window = record, snapshots[device]
+        answers, changed = answer(
+            partition, values, offsets, {d: logic.window or first[d] for d, logic in held.items()}
+        )
+        for device, window in changed.items():
+            held[device].window = window
         outputs.append((partition, answers))
     return outputs
 

@@ -7,7 +7,7 @@ as `python -m benchmarks.peers.NAME BROKERS PREFIX FOLDER`.
 import gc
 import sys
 from collections import defaultdict
-from itertools import pairwise, repeat
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,10 @@ import torch
 import nextcell
 from nextcell.events import times
 from nextcell.events.decode import Decoder
+from nextcell.events.device_record import pack, unpack
+from nextcell.events.device_table import DeviceTable
 from nextcell.events.kafka_settings import KafkaSettings
+from nextcell.events.keys import keys_of
 from nextcell.events.settings import LogSettings
 from nextcell.events.state import PartitionRecord, State
 from nextcell.stream import messages
@@ -34,22 +37,27 @@ _states = defaultdict(lambda: State(partition=PartitionRecord(epoch=1)))
 
 
 def first_windows():
-    """Records and snapshots by device, for a peer to fall back on until its own store has them."""
+    """By device, for a peer to fall back on until its own store has the device."""
     with np.load(FOLDER / "windows.npz") as stored:
-        devices, data, ends = stored["devices"].tolist(), stored["data"].tobytes(), stored["ends"].tolist()
-        values = (data[start:end] for start, end in pairwise([0, *ends]))
-        records, snapshots = (dict(zip(devices, values, strict=False)) for _ in range(2))
+        data, ends = stored["data"].tobytes(), stored["ends"].tolist()
+        windows = {
+            device: data[start:end]
+            for device, start, end in zip(stored["devices"].tolist(), [0, *ends], ends, strict=False)
+        }
     gc.freeze()  # as a worker does, once all is loaded
-    return records, snapshots
+    return windows
 
 
-def answer(partition, values, offsets, records, snapshots):
-    """The outputs as (topic, key, value), and the change, which these two dicts have taken in."""
-    state = _states[partition]
-    state.devices, state.snapshots = records, snapshots
+def answer(partition, values, offsets, windows):
+    """The outputs as (topic, key, value), and the changed windows, which are given in order of first use."""
+    state, ids = _states[partition], np.array(list(windows), object)
+    # The engine reads windows from a table. This one lasts for a batch; the peer's own store keeps them.
+    state.devices = DeviceTable()
+    state.devices.restore(ids, unpack(keys_of(windows), list(windows.values())), np.ones(len(ids), bool))
     step = _engine.step(_decoder.decode(values, np.array(offsets)).events, state, times.now())
-    state.merge(step.change)
+    state.cell_names.update(step.change.cell_names)
+    state.partition = step.change.partition
     outputs, key_of = [], list(map(str.encode, step.events.device_id.tolist())).__getitem__
     for kind, written in messages.of(step).items():
         outputs += zip(repeat(getattr(KAFKA, kind)), map(key_of, written.rows.tolist()), written.values)
-    return outputs, step.change
+    return outputs, dict(zip(windows, pack(step.change.devices), strict=True))

@@ -12,8 +12,7 @@ import uvloop
 
 from benchmarks.peers.job import FOLDER, KAFKA, answer, first_windows
 
-batch_size = int(sys.argv.pop())
-first_records, first_snapshots = first_windows()
+batch_size, first = int(sys.argv.pop()), first_windows()
 uvloop.install()
 app = faust.App(
     KAFKA.prefix,
@@ -36,32 +35,28 @@ topics = {name: app.topic(name) for name in KAFKA.outputs}
 
 
 async def handle(partition, received):
-    keys = {m.key.decode(): m.key for m in received}
-    records = {d: table.data.get(key) or first_records[d] for d, key in keys.items()}
-    snapshots = {d: table.data.get(b"s" + key) or first_snapshots[d] for d, key in keys.items()}
-    values, offsets = [m.value for m in received], [m.offset for m in received]
-    outputs, change = answer(partition, values, offsets, records, snapshots)
+    windows = {m.key.decode(): table.data.get(m.key) or first[m.key.decode()] for m in received}
+    outputs, changed = answer(partition, [m.value for m in received], [m.offset for m in received], windows)
     for topic, key, value in outputs:
         await topics[topic].send(key=key, value=value, partition=partition)
-    changed = {b"s" + keys[d]: snapshot for d, snapshot in change.snapshots.items()}
-    return changed | {keys[d]: record for d, record in change.devices.items()}
+    return changed
 
 
 @app.agent(app.topic(KAFKA.handovers))
 async def predict(stream):
     if batch_size == 1:
         async for event in stream.events():
-            for key, value in (await handle(event.message.partition, [event.message])).items():
-                table[key] = value
+            for device, window in (await handle(event.message.partition, [event.message])).items():
+                table[device.encode()] = window
     async for batch in stream.take_events(batch_size, within=0.2):
         by_partition = defaultdict(list)
         for event in batch:
             by_partition[event.message.partition].append(event.message)
         for partition, received in by_partition.items():
-            for key, value in (await handle(partition, received)).items():
+            for device, window in (await handle(partition, received)).items():
                 # `table[key] = value` would write to the partition of the batch's last event.
-                table.data[key] = value
-                table.send_changelog(partition, key, value)
+                table.data[device.encode()] = window
+                table.send_changelog(partition, device.encode(), window)
 
 
 faust.Worker(app, loglevel="warning", quiet=True).execute_from_commandline()

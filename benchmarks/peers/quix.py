@@ -11,7 +11,7 @@ from quixstreams.sinks import BatchingSink
 
 from benchmarks.peers.job import BATCH, FOLDER, KAFKA, LIBRDKAFKA_PRODUCER, answer, first_windows
 
-first_records, first_snapshots = first_windows()
+first = first_windows()
 producer = Producer({"bootstrap.servers": KAFKA.brokers, **LIBRDKAFKA_PRODUCER})
 
 
@@ -19,15 +19,13 @@ class Predicting(BatchingSink):
     def write(self, batch):
         for items in map(list, batch.iter_chunks(BATCH)):
             states = {item.key: item.value[1] for item in items}
-            records = {d: state.get_bytes("r") or first_records[d] for d, state in states.items()}
-            snapshots = {d: state.get_bytes("s") or first_snapshots[d] for d, state in states.items()}
+            windows = {device: state.get_bytes("w") or first[device] for device, state in states.items()}
             values, offsets = [item.value[0] for item in items], [item.offset for item in items]
-            outputs, change = answer(batch.partition, values, offsets, records, snapshots)
+            outputs, changed = answer(batch.partition, values, offsets, windows)
             for topic, key, value in outputs:
                 producer.produce(topic, value, key, batch.partition)
-            for name, changed in (("s", change.snapshots), ("r", change.devices)):
-                for device, value in changed.items():
-                    states[device].set_bytes(name, value)
+            for device, window in changed.items():
+                states[device].set_bytes("w", window)
             producer.poll(0)
         producer.flush()
 

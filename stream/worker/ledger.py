@@ -1,14 +1,16 @@
 """How far each partition has been read, stored and committed, and the order of writes that loses nothing."""
 
+import asyncio
 import logging
-from dataclasses import dataclass, replace
-from itertools import compress
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass
 
-from nextcell.events.control import NEVER, Forgotten
-from nextcell.events.device_record import erasure_marks, read_headers
+from nextcell.events.changelog import Update
+from nextcell.events.control import NEVER
+from nextcell.events.device_record import erasure_marks
 from nextcell.events.errors import NextcellError
-from nextcell.events.state import NO_HISTORY, State
+from nextcell.events.sender import Receipt
+from nextcell.events.state import NO_HISTORY
 from nextcell.events.topics import check_changelog_size
 from nextcell.stream.expiry import sweep, sweep_is_due
 from nextcell.stream.worker.faust_internals import Bounds
@@ -39,13 +41,13 @@ class Ledger:
 
     @property
     def has_news(self) -> bool:
-        return any(shard.unwritten or shard.outdated for shard in self._shards.values()) or any(
+        return any(shard.has_news for shard in self._shards.values()) or any(
             at.next > at.committed for at in self.positions.values()
         )
 
     @property
     def unwritten_windows(self) -> int:
-        return sum(len(shard.unwritten.devices) for shard in self._shards.values() if shard.unwritten)
+        return sum(shard.state.devices.changed for shard in self._shards.values())
 
     async def take_up(self) -> list[int]:
         """Start on a recovered assignment, and return its partitions."""
@@ -83,8 +85,8 @@ class Ledger:
             self.start_over(partition, start)
         elif NO_HISTORY < history_from < start:
             self.positions[partition].next = history_from
-            self._note(partition, history_from=history_from)
-        self._note(partition, topic=source, whole_from=bounds.changelog_start, committed=start)
+            self._shards[partition].note(history_from=history_from)
+        self._shards[partition].note(topic=source, whole_from=bounds.changelog_start, committed=start)
 
     def start_over(self, partition: int, offset: int) -> None:
         logger.warning(
@@ -94,8 +96,7 @@ class Ledger:
             offset,
         )
         epoch = self._shards[partition].state.partition.epoch + 1
-        self._note(
-            partition,
+        self._shards[partition].note(
             epoch=epoch,
             offset=-1,
             committed=offset,
@@ -113,9 +114,10 @@ class Ledger:
         self._erased_up_to = forgotten.revision
         for partition in self.positions:
             shard = self._shards[partition]
-            if stale := _unmarked(shard.state, forgotten):
-                shard.remove(stale)
-                shard.erased.update(stale)
+            ids, header = shard.state.devices.listed()
+            requested = forgotten.when(header["key"])
+            if stale := ids[(requested != NEVER) & (header["erasure"] != erasure_marks(requested))].tolist():
+                shard.erase(stale)
                 self._wiring.metrics.erased.inc(len(stale))
         self._measure()
 
@@ -168,7 +170,7 @@ class Ledger:
                 record.history_from,
             ):
                 position.committed = offset
-                self._note(partition, committed=offset, history_from=NO_HISTORY)
+                self._shards[partition].note(committed=offset, history_from=NO_HISTORY)
             if sweep_is_due(record, position.swept_at, self._orders.engine.terms.retention):
                 self._sweep(partition)
         self._measure()
@@ -185,14 +187,10 @@ class Ledger:
     def drop_unwritten(self) -> None:
         """A shard with changes that were never written is recovered afresh after the rebalance."""
         for partition in self.positions:
-            if self._shards[partition].unwritten or self._shards[partition].being_written:
+            if self._shards[partition].is_unwritten or self._shards[partition].being_written:
                 self._shards[partition] = Shard()
             self._wiring.metrics.forget_partition(partition)
         self.positions = {}
-
-    def _note(self, partition: int, **changes: Any) -> None:
-        shard = self._shards[partition]
-        shard.apply(State(partition=replace(shard.state.partition, **changes)))
 
     def _check_size(self) -> None:
         sizes, source = self._wiring.partitions, self._orders.source
@@ -206,14 +204,14 @@ class Ledger:
         self._check_size()
         return any(at.has_commit and partition not in committed for partition, at in self.positions.items())
 
-    async def _write_windows(self, windows: dict[int, State | None]) -> None:
+    async def _write_windows(self, windows: dict[int, Update | None]) -> None:
         sender, changelog = self._wiring.sender, self._orders.kafka.changelog
-        # Windows are mostly hashes: compression would save a quarter of the bytes, for twice the time.
-        receipts = {
-            partition: await sender.send(changelog, partition, *due.records(), compress=False)
-            for partition, due in windows.items()
-            if due
-        }
+        receipts = defaultdict[int, list[Receipt]](list)
+        for partition, due in windows.items():
+            for keys, values in due.runs() if due else ():
+                # Windows are mostly hashes: compression would save few bytes, for twice the time.
+                receipts[partition] += await sender.send(changelog, partition, keys, values, compress=False)
+                await asyncio.sleep(0)  # input goes on between runs
         await sender.flush()
         for partition, written in receipts.items():
             self._shards[partition].written(written)
@@ -237,14 +235,3 @@ class Ledger:
         for partition, position in self.positions.items():
             end = wiring.consumer.input_end(partition) or 0
             wiring.metrics.lag.labels(partition).set(max(end - position.next, 0))
-
-
-def _unmarked(state: State, forgotten: Forgotten) -> list[str]:
-    """The devices with a record or a snapshot that began before their newest request to be forgotten."""
-    requested = forgotten.when(held := list(state.devices))
-    listed = list(compress(held, (requested != NEVER).tolist()))
-    due = erasure_marks(requested[requested != NEVER])
-    records = [state.devices[device] for device in listed]
-    snapshots = list(map(state.snapshots.get, listed, records))
-    is_stale = (read_headers(records)["erasure"] != due) | (read_headers(snapshots)["erasure"] != due)
-    return list(compress(listed, is_stale.tolist()))

@@ -15,11 +15,14 @@ from aiokafka import TopicPartition
 from nextcell.events import times
 from nextcell.events.control import NEVER, Forgotten
 from nextcell.events.decode import Decoder
+from nextcell.events.device_record import erasure_marks
+from nextcell.events.keys import keys_of
 from nextcell.events.sender import Column
 from nextcell.events.settings import FOREVER, LogSettings
+from nextcell.events.state import Change
 from nextcell.events.topic_reader import Received, receive
 from nextcell.stream import messages
-from nextcell.stream.decisions import PartitionStep, Step
+from nextcell.stream.decisions import Step
 from nextcell.stream.worker.faust_internals import Fetched, Records
 from nextcell.stream.worker.ledger import Ledger
 from nextcell.stream.worker.placement import check_keys, check_new_devices
@@ -111,12 +114,13 @@ class Pipeline:
         with metrics.timing("engine"):
             batches = [(part.events, self._shards[part.source.partition].state) for part in received]
             step = self._orders.engine.step_all(batches, FOREVER if silent else times.now())
-            self._admit_new_devices(dict(zip(fetched, step.partitions, strict=True)), forgotten)
+            changes = (part.change for part in step.partitions)
+            self._admit_new_devices(dict(zip(fetched, changes, strict=True)), forgotten)
         with metrics.timing("encode"):
             return _Result(received, step, [] if silent else list(self._outputs(step, received)))
 
-    def _admit_new_devices(self, steps: dict[int, PartitionStep], forgotten: Forgotten) -> None:
-        new = {partition: step.new_devices for partition, step in steps.items() if step.new_devices}
+    def _admit_new_devices(self, changes: dict[int, Change], forgotten: Forgotten) -> None:
+        new = {partition: change.new_devices for partition, change in changes.items() if change.new_devices}
         if new and self._checks_placement:
             states = {partition: self._shards[partition].state for partition in self._ledger.positions}
             partitions = self._wiring.partitions[self._orders.source]
@@ -124,12 +128,14 @@ class Pipeline:
                 new, states, partitions, self._orders.inputs.trust_keys, len(states) == partitions
             )
             for partition in new:
-                change = steps[partition].change
-                change.partition = replace(change.partition, ruled_out=ruled_out[partition])
-        for partition, devices in new.items() if len(forgotten) else ():
-            requested = forgotten.when(devices)
-            for place in np.flatnonzero(requested != NEVER).tolist():
-                steps[partition].change.mark_erasure(devices[place], requested[place])
+                changes[partition].partition = replace(
+                    changes[partition].partition, ruled_out=ruled_out[partition]
+                )
+        for partition, ids in new.items() if len(forgotten) else ():
+            devices = changes[partition].devices
+            requested = forgotten.when(devices.key)
+            marked = (requested != NEVER) & np.isin(devices.key, keys_of(ids))
+            devices.header["erasure"][marked] = erasure_marks(requested[marked])
 
     def _outputs(self, step: Step, received: list[Received]) -> Iterator[_Output]:
         kafka, device_keys = self._orders.kafka, list(chain(*(part.device_keys for part in received)))

@@ -52,10 +52,7 @@ def check_new_devices(
     if set().union(*ruled_out.values()) >= PARTITIONERS.keys():
         for partition, new in arrivals.items():
             for other in states.keys() - {partition}:
-                if not (
-                    states[other].devices.keys().isdisjoint(new)
-                    and set(new).isdisjoint(arrivals.get(other, ()))
-                ):
+                if states[other].devices.holds(new).any() or not set(new).isdisjoint(arrivals.get(other, ())):
                     raise PlacementError(f"one device has events in partitions {partition} and {other}")
         if not (sees_all or trusting):
             raise PlacementError(

@@ -3,53 +3,86 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from faust.stores import STORES, base
 from faust.types import TP, EventT
 
+from nextcell.events.changelog import Restorer, Update
+from nextcell.events.device_record import pack
 from nextcell.events.sender import Receipt
-from nextcell.events.state import State
+from nextcell.events.state import Change, State
 
 URL = "nextcell://local"
+_REPAIRED_AT_ONCE = 20_000  # windows, in one checkpoint, which copies them
 
 
-@dataclass
 class Shard:
-    state: State = field(default_factory=State)
-    unwritten: State | None = None  # the part of `state` that the changelog lacks
-    being_written: bool = False  # a part that was taken from `unwritten` is not yet acknowledged
-    changelog_end: int = 0  # `state` holds every changelog record before this offset
-    outdated: bool = False  # the changelog ends in stale records, which compaction would keep
-    erased: set[str] = field(default_factory=set)  # on request; an evicted worker may yet write them back
+    def __init__(self) -> None:
+        self.state = State()
+        self.is_unwritten = False  # the changelog lacks some of `state`
+        self.being_written = False  # an update has been taken, and is not yet acknowledged
+        self.changelog_end = 0  # `state` holds every changelog record before this offset
+        self._restorer = Restorer(self.state)
+        self._names: dict[int, str] = {}  # unwritten, like the removals
+        self._removed: list[str] = []
+        self._erased: set[str] = set()  # on request; an evicted worker may yet write them back
+        self._unrepaired: list[str] = []
 
-    def apply(self, change: State) -> None:
+    @property
+    def has_news(self) -> bool:
+        return self.is_unwritten or self._restorer.saw_stale or bool(self._unrepaired)
+
+    def apply(self, change: Change) -> None:
         self.state.merge(change)
-        self.unwritten = self.unwritten or State()
-        self.unwritten.merge(change)
+        self._names.update(change.cell_names)
+        self.is_unwritten = True
+
+    def note(self, **changes: Any) -> None:
+        self.state.partition, self.is_unwritten = replace(self.state.partition, **changes), True
 
     def remove(self, devices: list[str], cells: Sequence[int] = ()) -> None:
-        self.apply(self.state.removal(devices, cells))
         self.state.drop(devices, cells)
+        self._removed += devices
+        self._names.update(dict.fromkeys(cells, ""))
+        self.is_unwritten = True
+
+    def erase(self, devices: list[str]) -> None:
+        self.remove(devices)
+        self._erased.update(devices)
 
     def restore(self, records: Sequence[Any]) -> None:
-        """After a stale record, a deletion may be an evicted worker's. One that is due is soon made again."""
-        for record in records:
-            if record.offset >= self.changelog_end and not (self.outdated and record.value is None):
-                self.outdated |= not self.state.restore(record.key, record.value)
+        self._restorer.apply(
+            [(record.key, record.value) for record in records if record.offset >= self.changelog_end]
+        )
         self.changelog_end = max(self.changelog_end, records[-1].offset + 1)
 
-    def take_due(self, changelog_end: int) -> State | None:
-        """What to write now. After a write by anyone else, that is everything."""
-        due, self.unwritten = self.unwritten, None
-        if changelog_end != self.changelog_end or self.outdated:
-            self.changelog_end, self.outdated = changelog_end, False
-            changes, due = (due or State(), self.state), self.state.removal(self.erased)
-            for change in changes:
-                due.merge(change)
-        self.being_written = due is not None
-        return due
+    def take_due(self, changelog_end: int) -> Update | None:
+        """What to write now. After a write by anyone else, the next checkpoints write everything again."""
+        if changelog_end != self.changelog_end or self._restorer.saw_stale:
+            self._begin_repair()
+        self._remove_traces(list(self._restorer.orphans))
+        self.changelog_end, self._restorer = changelog_end, Restorer(self.state)
+        self.being_written, self.is_unwritten, devices = self.has_news, False, self.state.devices
+        if not self.being_written:
+            return None
+        devices.renew_snapshots(self._unrepaired[-_REPAIRED_AT_ONCE:])
+        del self._unrepaired[-_REPAIRED_AT_ONCE:]
+        update = Update(self._names, self.state.partition, self._removed, *devices.take_changed())
+        self._names, self._removed = {}, []
+        return update
+
+    def _begin_repair(self) -> None:
+        self._remove_traces(erased := list(self._erased))
+        self._names.update(self.state.cell_names)
+        # Those that were forgotten and have come back go first.
+        self._unrepaired, self.is_unwritten = self.state.devices.listed()[0].tolist() + erased, True
+
+    def _remove_traces(self, devices: list[str]) -> None:
+        if absent := list(compress(devices, ~self.state.devices.holds(devices))):
+            self.remove(absent)
 
     def written(self, receipts: list[Receipt]) -> None:
         self.being_written = False
@@ -59,7 +92,7 @@ class Shard:
 
 
 class WindowStore(base.Store[str, bytes]):
-    """Reads as a mapping of device to record. It is written in batches, through `shards`."""
+    """Reads as a mapping of device to window. It is written in batches, through `shards`."""
 
     logger = logging.getLogger("faust.stores")
 
@@ -86,12 +119,12 @@ class WindowStore(base.Store[str, bytes]):
 
     def __getitem__(self, device: str) -> bytes:
         for shard in self.shards.values():
-            if device in shard.state.devices:
-                return shard.state.devices[device]
+            if shard.state.devices.holds([device]).all():
+                return pack(shard.state.devices.windows([device]))[0]
         raise KeyError(device)
 
     def __iter__(self) -> Iterator[str]:
-        return (device for shard in self.shards.values() for device in shard.state.devices)
+        return (device for shard in self.shards.values() for device in shard.state.devices.listed()[0])
 
     def __len__(self) -> int:
         return sum(len(shard.state.devices) for shard in self.shards.values())

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextcell.events.device_record import WINDOW, pack
+from nextcell.events.device_record import WINDOW
 from nextcell.events.keys import keys_of
 from nextcell.events.settings import FOREVER, SECOND
 from nextcell.events.state import PartitionRecord, State
@@ -28,11 +28,10 @@ def by_the_book(rows, retention):
 
 
 def store(move, state):
-    ((records, snapshots),) = pack(move.devices, move.device_ids)
-    state.merge(State(records, snapshots, partition=state.partition))
+    state.devices.write(move.devices, *move.new_devices)
 
 
-def through_stored_records(rows, size, retention):
+def through_a_table(rows, size, retention):
     state, fates, windows, ids = State(), [], [], []
     for events in batch(*rows).split(size):
         store(move := advance([(events, state)], retention), state)
@@ -48,16 +47,16 @@ ROWS = st.lists(st.tuples(st.sampled_from("pq"), st.sampled_from("ABC"), st.inte
 
 @given(ROWS, st.integers(1, 9), st.sampled_from([3, 100]))
 def test_windows_follow_the_rules_wherever_batches_are_cut(rows, size, retention):
-    fates, windows, ids = through_stored_records(rows, size, retention * SECOND)
+    fates, windows, ids = through_a_table(rows, size, retention * SECOND)
     assert (fates, windows) == by_the_book(rows, retention)
-    assert ids == through_stored_records(rows, len(rows), retention * SECOND)[2]
+    assert ids == through_a_table(rows, len(rows), retention * SECOND)[2]
     assert len(set(ids)) == len(ids)
 
 
 @given(st.lists(st.integers(0, 2**31), min_size=WINDOW + 5, max_size=WINDOW + 20), st.integers(1, 30))
 def test_a_full_window_keeps_its_newest_arrivals_with_exact_times(times, size):
     rows = [("p", f"cell {n}", time) for n, time in enumerate(sorted(times))]
-    assert through_stored_records(rows, size, FOREVER)[:2] == by_the_book(rows, FOREVER)
+    assert through_a_table(rows, size, FOREVER)[:2] == by_the_book(rows, FOREVER)
 
 
 def test_an_offset_is_applied_once_in_each_epoch():

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import orjson
 
-from nextcell.events.state import State
 from nextcell.models.backbones import ranker
 from nextcell.models.registry import Registry
 from nextcell.models.selectors import history, stacking
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
-from tests.samples import city, messages_of, quick_model, records_of, rows_of, run
+from nextcell.stream.worker.store import Shard
+from tests.samples import checkpoint, city, messages_of, quick_model, rows_of
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(sys.argv[1])
@@ -34,13 +34,15 @@ if __name__ == "__main__":
             break
     registry = Registry(str(folder / "registry"))
     registry.promote(registry.publish(model, "a sample").version)
-    events, state = city(**town, duration="2h", start="2024-06-12T06:00:00Z"), State()
+    events, shard, records = city(**town, duration="2h", start="2024-06-12T06:00:00Z"), Shard(), {}
     engine = Engine(EngineSettings(), replace(model, version=1))
-    run(engine, events[:-100], state)
+    for part in events[:-100].split(100):
+        shard.apply(engine.step(part, shard.state).change)
+        records.update(checkpoint(shard))
     sample = {
-        "records": [[key.hex(), value.hex()] for key, value in records_of(state)],
+        "records": [[key.hex(), value.hex()] for key, value in records.items()],
         "next_offset": len(events) - 100,
         "events": rows_of(events[-100:]),
-        "messages": messages_of(engine.step(events[-100:], state)),
+        "messages": messages_of(engine.step(events[-100:], shard.state)),
     }
     (folder / "state.json.gz").write_bytes(gzip.compress(orjson.dumps(sample), mtime=0))

@@ -109,15 +109,15 @@ def test_several_partitions_in_one_step_are_decided_as_if_apart(events, model):
             state.merge(found.change)
             other.merge(alone.change)
             assert (windows_in(state), state.cell_names) == (windows_in(other), other.cell_names)
-            assert found.new_devices == alone.partitions[0].new_devices
+            assert found.change.new_devices == alone.change.new_devices
 
 
 def test_a_step_leaves_the_state_alone_until_it_is_merged(events, model):
     engine, state = Engine(EngineSettings(), model), State()
     run(engine, events[:2000], state)
-    before = state.records()
+    before = records_of(state)
     engine.step(events[2000:], state)
-    assert state.records() == before
+    assert records_of(state) == before
 
 
 def test_the_next_handover_labels_each_decision_even_across_a_swap(events, model, markov):

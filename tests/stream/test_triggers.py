@@ -19,6 +19,7 @@ from tests.samples import (
     city,
     decide,
     records_of,
+    restored,
     run,
     sites_of_four,
     triggers_of,
@@ -86,13 +87,11 @@ def test_batch_size_changes_no_trigger(events, model, fixed):
 
 
 def test_a_prefetch_is_settled_by_name_after_a_restart_with_no_model_and_no_sites(events, model):
-    state, restored = State(), State()
+    state = State()
     before = triggers_of(
         run(Engine(EngineSettings(), model, Sites(sites_of_four(events))), events[:5000], state)
     )
-    for key, value in records_of(state):
-        restored.restore(key, value)
-    after = triggers_of(run(Engine(EngineSettings()), events[5000:], restored))
+    after = triggers_of(run(Engine(EngineSettings()), events[5000:], restored(records_of(state))))
     sent = {t["id"]: (t["site"], t["cell_id"]) for t in before}
     assert len(after) > 10
     assert all((t["site"], t["cell_id"]) == sent[t["id"]] for t in after)

@@ -7,7 +7,7 @@ from nextcell.events.decode import encode
 from nextcell.events.state import State
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
-from tests.samples import assert_same_decisions, decide, restored, run, windows_in
+from tests.samples import assert_same_decisions, compacted, decide, restored, run, windows_in
 
 
 def keyed(events):
@@ -16,7 +16,9 @@ def keyed(events):
 
 def stored(cluster):
     """As compaction would leave it: the last record of each key."""
-    return {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
+    return dict(
+        compacted([(record.key, record.value) for record in cluster.records(cluster.kafka.changelog)])
+    )
 
 
 def assert_windows_hold(cluster, events):

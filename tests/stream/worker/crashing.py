@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+from itertools import islice
 
 from nextcell.cli import main
+from nextcell.events.changelog import Update
 from nextcell.events.sender import Sender
 from nextcell.models.model import Model
 from nextcell.stream.engine import Engine
@@ -42,12 +44,15 @@ async def faulty_flush(self):
 
 
 async def faulty_write(self, windows):
-    changes = [change for change in windows.values() if change and change.devices]
+    changes = [change for change in windows.values() if change and len(change.devices[0])]
     if changes:
         die_if("before the windows")
         freeze_once_if("frozen before the windows")
-    for change in changes if point == "among the windows" else ():
-        change.devices = dict(list(change.devices.items())[::2])
+    if changes and point == "among the windows":
+        whole = Update.runs
+        Update.runs = lambda self: (
+            (k[: len(k) * 3 // 4], v[: len(k) * 3 // 4]) for k, v in islice(whole(self), 1)
+        )
     await write_windows(self, windows)
 
 

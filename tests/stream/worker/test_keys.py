@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from nextcell.events import partitioners
 from nextcell.events.state import PartitionRecord, State
+from nextcell.events.windows import from_scratch
 from nextcell.stream.worker.placement import PlacementError, check_new_devices
 from tests.cluster import wait_for
-from tests.samples import assert_same_decisions, decide
+from tests.samples import assert_same_decisions, batch, decide
 from tests.stream.worker.checks import assert_nothing_lost, assert_windows_hold, keyed
 
 
@@ -27,7 +28,8 @@ def test_murmur2_is_kafkas(keys, partitions):
 
 
 def test_another_partitioner_passes_only_where_it_can_be_checked_or_is_trusted():
-    states = {0: State(), 1: State({"old": b""}, partition=PartitionRecord(ruled_out=["crc32", "murmur2"]))}
+    states = {0: State(), 1: State(partition=PartitionRecord(ruled_out=["crc32", "murmur2"]))}
+    states[1].devices.write(from_scratch(batch(("old", "A", 1))).devices, ["old"])
     assert check_new_devices({0: ["new"]}, states, 2, trusting=False, sees_all=True)
     assert check_new_devices({0: ["new"]}, states, 4, trusting=True, sees_all=False)
     with pytest.raises(PlacementError, match="--rekey, or --trust-keys"):

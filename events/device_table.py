@@ -1,0 +1,97 @@
+"""One partition's windows in memory, read and written a batch at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nextcell.events import device_rows
+from nextcell.events.arrays import Flags, Ints, Records, Texts
+from nextcell.events.device_record import SNAPSHOT_EVERY, WINDOW, Devices
+from nextcell.events.keys import keys_of
+
+
+class DeviceTable:
+    """A device is known by the key of its id. Its row is marked as changed until `take_changed`."""
+
+    def __init__(self) -> None:
+        self._arrays, self._count = device_rows.empty(), 0
+        self._ids: Texts = np.empty(1, object)  # by row
+
+    def __len__(self) -> int:
+        return self._count
+
+    def holds(self, ids: Sequence[str]) -> Flags:
+        return device_rows.find_all(self._arrays, keys_of(ids)) > 0
+
+    def listed(self) -> tuple[Texts, Records]:
+        """Every device's id and header."""
+        rows = self._arrays.rows["moves"].nonzero()
+        return self._ids[rows], self._arrays.rows[rows]
+
+    def windows(self, ids: Sequence[str]) -> Devices:
+        return read_devices([(self, keys_of(ids))], np.zeros(len(ids), np.int64))
+
+    def write(self, devices: Devices, new_ids: Sequence[str]) -> None:
+        """`new_ids` are of those that it lacks, in their order."""
+        self._reserve(len(devices.key))
+        self._name(device_rows.write(self._arrays, devices, devices.header_words), new_ids)
+
+    def restore(self, ids: Texts, stored: Devices, is_snapshot: Flags) -> tuple[Flags, Flags]:
+        """Apply stored values in order, but for those that are older or lack their snapshot. Flags both."""
+        self._reserve(len(ids))
+        new_rows, is_older, is_orphan = device_rows.restore(
+            self._arrays, stored, stored.header_words, is_snapshot
+        )
+        self._name(new_rows[new_rows > 0], ids[new_rows > 0])
+        return is_older, is_orphan
+
+    def drop(self, ids: Sequence[str]) -> None:
+        rows = device_rows.drop(self._arrays, keys_of(ids))
+        self._ids[rows] = None
+        self._count -= int(np.count_nonzero(rows))
+
+    @property
+    def changed(self) -> int:
+        return int(np.count_nonzero(self._arrays.changed))
+
+    def renew_snapshots(self, ids: Sequence[str]) -> None:
+        rows = device_rows.find_all(self._arrays, keys_of(ids))
+        self._arrays.rows["snapshot_moves"][rows[rows > 0]] = device_rows.NO_SNAPSHOT
+        self._arrays.changed[rows[rows > 0]] = True
+
+    def take_changed(self) -> tuple[tuple[Texts, Devices], tuple[Texts, Devices]]:
+        """Copies of the windows due a snapshot, and of each changed one's arrivals since its last."""
+        (rows,), table = self._arrays.changed.nonzero(), self._arrays.rows
+        self._arrays.changed[rows] = False
+        since = table["moves"][rows] - table["snapshot_moves"][rows]
+        due = rows[since >= SNAPSHOT_EVERY]
+        table["snapshot_moves"][due], since[since >= SNAPSHOT_EVERY] = table["moves"][due], 0
+        return self._newest(due, np.full(len(due), WINDOW)), self._newest(rows, since)
+
+    def _newest(self, rows: Ints, most: Ints) -> tuple[Texts, Devices]:
+        devices = Devices.blank(self._arrays.rows["key"][rows], most.sum())
+        device_rows.read(self._arrays, rows, most, np.zeros_like(most), devices, devices.header_words, (0, 0))
+        return self._ids[rows], devices
+
+    def _name(self, new_rows: Ints, ids: Sequence[str] | Texts) -> None:
+        if len(new_rows):
+            self._ids[new_rows] = ids
+            self._count += len(new_rows)
+
+    def _reserve(self, devices: int) -> None:
+        self._arrays = device_rows.with_room(self._arrays, devices)
+        if len(self._ids) < len(self._arrays.rows):
+            self._ids = np.concatenate([self._ids, np.empty(len(self._arrays.rows) - len(self._ids), object)])
+
+
+def read_devices(wanted: Sequence[tuple[DeviceTable, Ints]], room: Ints) -> Devices:
+    """Copies of those with these keys, table after table, with `room[d]` free places after each window."""
+    keys = np.concatenate([keys for _, keys in wanted])
+    most = np.full(len(keys), WINDOW)
+    known = sum(min(len(table), len(some)) for table, some in wanted)
+    devices, done, size = Devices.blank(keys, known * WINDOW + room.sum()), 0, 0
+    for table, some in wanted:
+        rows = device_rows.find_all(table._arrays, some)
+        size = device_rows.read(table._arrays, rows, most, room, devices, devices.header_words, (done, size))
+        done += len(rows)
+    return devices._replace(cells=devices.cells[:size], times=devices.times[:size])
