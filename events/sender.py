@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import count, repeat, takewhile
@@ -52,9 +52,14 @@ class Sender:
         compress: bool = True,
     ) -> list[Receipt]:
         """Queue the messages in order. They are safe only after `flush`."""
+        return await self.send_batches(topic, partition, self.batches(keys, values, headers, compress))
+
+    async def send_batches(
+        self, topic: str, partition: int, batches: Iterable[BatchBuilder]
+    ) -> list[Receipt]:
         self._check_acknowledged()
         receipts: list[Receipt] = []
-        for batch in self._batches(keys, values, headers, compress):
+        for batch in batches:
             if receipts:
                 await asyncio.sleep(0)  # a long run must not hold up other work
             acknowledged = await self._producer.send_batch(batch, topic, partition=partition)
@@ -62,10 +67,10 @@ class Sender:
             receipts.append(Receipt(acknowledged, batch.record_count()))
         return receipts
 
-    def _batches(
-        self, keys: Column, values: Column, headers: Sequence[Headers], compress: bool
+    def batches(
+        self, keys: Column, values: Column, headers: Sequence[Headers] = (), compress: bool = True
     ) -> Iterator[BatchBuilder]:
-        """Filled through the compiled builder within, which takes a third of the time of its wrapper."""
+        """For any thread. It uses the compiled builder within, which is thrice as fast as its wrapper."""
         # aiokafka runs lz4 at its high-compression level, which takes ten times as long as snappy.
         codec = DefaultRecordBatch.CODEC_SNAPPY if compress else DefaultRecordBatch.CODEC_NONE
         now_ms, done = int(time.time() * 1000), 0

@@ -6,18 +6,18 @@ from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 from aiokafka import TopicPartition
+from aiokafka.producer.message_accumulator import BatchBuilder
 
 from nextcell.events import times
 from nextcell.events.control import NEVER, Forgotten
 from nextcell.events.decode import Decoder
 from nextcell.events.device_record import erasure_marks
 from nextcell.events.keys import keys_of
-from nextcell.events.sender import Column
 from nextcell.events.settings import FOREVER, LogSettings
 from nextcell.events.state import Change
 from nextcell.events.topic_reader import Received, receive
@@ -33,8 +33,7 @@ from nextcell.stream.worker.wiring import Orders, Wiring
 class _Output(NamedTuple):
     topic: str
     partition: int  # of the input
-    keys: Column
-    values: Column
+    batches: list[BatchBuilder]
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,8 @@ class Pipeline:
             self._executor, self._compute, fetched, silent
         )
         with metrics.timing("send"):
-            for topic, partition, keys, values in result.outputs:
-                await wiring.sender.send(topic, partition % wiring.partitions[topic], keys, values)
+            for topic, partition, batches in result.outputs:
+                await wiring.sender.send_batches(topic, partition % wiring.partitions[topic], batches)
         # Only now, with the outputs queued, may a checkpoint see the new windows and offsets.
         for (partition, records), received, part in zip(
             fetched.items(), result.received, result.step.partitions, strict=True
@@ -138,18 +137,19 @@ class Pipeline:
             devices.header["erasure"][marked] = erasure_marks(requested[marked])
 
     def _outputs(self, step: Step, received: list[Received]) -> Iterator[_Output]:
-        kafka, device_keys = self._orders.kafka, list(chain(*(part.device_keys for part in received)))
+        """Put into batches by this thread, whose core still has the messages in its cache."""
+        kafka, batches = self._orders.kafka, self._wiring.sender.batches
+        device_keys = list(chain(*(part.device_keys for part in received)))
         for kind, written in messages.of(step).items():
             keys, values = list(map(device_keys.__getitem__, written.rows.tolist())), written.values
             bounds = step.partition[written.rows].searchsorted(np.arange(len(received) + 1)).tolist()
-            for part, (start, end) in zip(received, pairwise(bounds), strict=True):
-                if start < end:
-                    yield _Output(
-                        getattr(kafka, kind), part.source.partition, keys[start:end], values[start:end]
-                    )
-        for part in received:
-            if letters := part.dead_letters:
-                values = list(map(messages.dead_letter, letters))
+            for part, rows in zip(received, starmap(slice, pairwise(bounds)), strict=True):
                 yield _Output(
-                    kafka.dead_letters, part.source.partition, [letter.key for letter in letters], values
+                    getattr(kafka, kind), part.source.partition, list(batches(keys[rows], values[rows]))
                 )
+        for part in received:
+            letters = (
+                [letter.key for letter in part.dead_letters],
+                list(map(messages.dead_letter, part.dead_letters)),
+            )
+            yield _Output(kafka.dead_letters, part.source.partition, list(batches(*letters)))

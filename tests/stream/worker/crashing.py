@@ -14,7 +14,7 @@ from nextcell.stream.worker.ledger import Ledger
 
 point, _, no_backlog = sys.argv.pop(1).partition(", ")
 write_windows, commit, predict = Ledger._write_windows, Ledger._commit, Model.predict
-step_all, flush, send = Engine.step_all, Sender.flush, Sender.send
+step_all, flush, send = Engine.step_all, Sender.flush, Sender.send_batches
 
 
 def die_if(*points):
@@ -29,10 +29,10 @@ def freeze_once_if(wanted):
         os.kill(os.getpid(), signal.SIGSTOP)
 
 
-async def faulty_send(self, topic, *arguments, **options):
+async def faulty_send(self, topic, *arguments):
     self.has_answered = getattr(self, "has_answered", False) or topic.endswith(".predictions")
     self.copies = getattr(self, "copies", 0) + topic.endswith(".rekeyed")
-    return await send(self, topic, *arguments, **options)
+    return await send(self, topic, *arguments)
 
 
 async def faulty_flush(self):
@@ -79,7 +79,7 @@ def faulty_predict(self, windows):
 
 
 Ledger._write_windows, Ledger._commit, Model.predict = faulty_write, faulty_commit, faulty_predict
-Sender.send, Sender.flush = faulty_send, faulty_flush
+Sender.send_batches, Sender.flush = faulty_send, faulty_flush
 if no_backlog:  # as if each event were read at its own time
     Engine.step_all = lambda self, partitions, now=0: step_all(self, partitions)
 main()
