@@ -32,9 +32,8 @@ _CATCH_UP_S = 120
 class Forgotten:
     def __init__(self) -> None:
         self._by_key: dict[int, int] = {}
-        self._sorted = np.empty(
-            (2, 0), np.int64
-        )  # keys, times; replaced whole, so a shallow copy stays as it is
+        # Keys and times. It is replaced whole, so a shallow copy stays as it is.
+        self._sorted = np.empty((2, 0), np.int64)
         self._ends: dict[int, dict[str, list[int]]] = {}  # of each topic's partitions, at the request
         self.revision = 0
 

@@ -27,9 +27,8 @@ def mix(key: int, value: int) -> int:
 
 def directory(keys: Ints) -> Ints:
     """Keys are uniform hashes, so their leading bits say where to look among the sorted ones."""
-    buckets = max(
-        len(keys), min(8 * len(keys), _FITS_THE_CACHE), 1
-    )  # a key alone in its bucket is found sooner
+    # A key that is alone in its bucket is found sooner.
+    buckets = max(len(keys), min(8 * len(keys), _FITS_THE_CACHE), 1)
     return np.searchsorted(_bucket(keys, buckets), np.arange(buckets + 1))
 
 

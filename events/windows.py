@@ -39,6 +39,8 @@ class Windows:
         return type(self)(self.cells, self.times, self.device[rows], self.start[rows], self.end[rows])
 
     def split(self, size: int) -> Iterator[Self]:
+        if 0 < len(self) <= size:
+            return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))
 
     @property

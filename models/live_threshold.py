@@ -82,11 +82,12 @@ def _threshold(rule: Floats) -> float:
     target_error = rule[_TARGET]
     allowed = target_error - rule[DEBT] / _REPAY_OVER
     variance = target_error * (1 - target_error)
-    threshold, labels, errors = CLOSED, 0.0, 0.0
-    for place in range(BINS - 1, -1, -1):
+    loosest, labels, errors = BINS, 0.0, 0.0
+    for above in range(BINS):
+        place = BINS - 1 - above
         labels += rule[place]
         errors += rule[_ERRORS + place]
         room = allowed * labels - errors
-        if rule[place] > 0 and labels >= _FEWEST_LABELS and room >= 0 and room * room >= labels * variance:
-            threshold = place / BINS
-    return threshold
+        is_supported = (labels >= _FEWEST_LABELS) & (room >= 0) & (room * room >= labels * variance)
+        loosest = place if is_supported & (rule[place] > 0) else loosest
+    return loosest / BINS if loosest < BINS else CLOSED

@@ -66,9 +66,11 @@ class Network:
             self.accelerator.warm_up(self.prepare(windows))
 
     @torch.inference_mode()
-    def predict(self, windows: Windows) -> Prediction:
-        """Leaves the times blank."""
+    def predict(self, windows: Windows, stays: Stays | None = None) -> Prediction:
+        """Without `stays`, it leaves the times blank."""
         prediction, done = Prediction.blank(len(windows)), 0
+        if stays is not None:
+            prediction.eta[:] = stays.predict(windows)
         for chunk in windows.split(self._chunk):
             cells, probabilities = (self.accelerator or self._compute_here)(self.prepare(chunk))
             rows, done = slice(done, done + len(chunk)), done + len(chunk)
@@ -120,7 +122,7 @@ class Model:
         return version_name(self.version)
 
     def predict(self, windows: Windows) -> Prediction:
-        return predict(self.network, self.stays, windows)
+        return self.network.predict(windows, self.stays)
 
     def count_unknown(self, cells: Ints) -> int:
         return _count_absent(*self._known_cells, cells)
@@ -138,12 +140,6 @@ class Model:
             within &= seconds >= self.manifest.data["from"]
             within &= fingerprint.holds(self.fingerprint, windows)
         return within
-
-
-def predict(network: Network, stays: Stays, windows: Windows) -> Prediction:
-    prediction = network.predict(windows)
-    prediction.eta[:] = stays.predict(windows)
-    return prediction
 
 
 def choose_device(compute: ComputeSettings) -> torch.device:

@@ -62,9 +62,8 @@ class Stays(Part):
         self.register_buffer("shift", torch.zeros(len(QUANTILES)))
         nn.init.zeros_(self.out.weight)
 
-    @torch.inference_mode()
     def predict(self, windows: Windows) -> Floats:
-        """Seconds, to the millisecond.  # [batch, QUANTILES]"""
+        """Seconds, to the millisecond. For inference mode only.  # [batch, QUANTILES]"""
         return _as_seconds(self(self._evidence(windows, self._table)).numpy(), self._table.usual)
 
     def forward(self, evidence: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from nextcell.models.fitting import fit_backbone, fit_selectors, ranked, ready_s
 from nextcell.models.live_threshold import seed_counts
 from nextcell.models.manifest import Manifest
 from nextcell.models.metrics import aurc, share
-from nextcell.models.model import Model, Network, predict
+from nextcell.models.model import Model, Network
 from nextcell.models.precedents import Precedents
 from nextcell.models.recipe import Recipe
 from nextcell.models.stays import Stays
@@ -69,7 +69,7 @@ def train_on(examples: Examples, events: EventBatch, recipe: Recipe, progress: P
     return Model(
         network,
         stays,
-        Precedents.of(sample, predict(network, stays, sample.windows)),
+        Precedents.of(sample, network.predict(sample.windows, stays)),
         _calibrate(network, recipe, data, calibration, sizes),
         recipe.neighbours.names | cell_names,
         fingerprint.of(examples),

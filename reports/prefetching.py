@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from nextcell.events.arrays import Flags, Floats, Ints, compiled
-from nextcell.events.keys import NO_CELL
+from nextcell.events.keys import NO_CELL, directory, find_all
 from nextcell.events.settings import FOREVER, SECOND
 from nextcell.models.live_threshold import FOLLOW_LABELS, clears, observe
 from nextcell.models.metrics import ratio
@@ -88,11 +88,10 @@ def _priced(outcome: Outcome, nothing: Outcome, settings: CacheSettings) -> dict
 
 def _numbered(*columns: Ints) -> tuple[list[Ints], int]:
     """Keys as numbers from 0, and how many there are."""
-    keys = pl.concat([pl.Series(column).unique() for column in columns]).unique()
-    numbers = np.arange(len(keys))
-    return [
-        pl.Series(column).replace_strict(keys, numbers).to_numpy(writable=True) for column in columns
-    ], len(keys)
+    keys = (
+        pl.concat([pl.Series(column).unique() for column in columns]).unique().sort().to_numpy(writable=True)
+    )
+    return [find_all(keys, directory(keys), column) for column in columns], len(keys)
 
 
 def _neighbours(visits: Visits, sites: int) -> Fetches:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from nextcell.events.arrays import Floats
 from nextcell.events.settings import SECOND
@@ -70,13 +70,14 @@ def _prefetching(page: Page, summary: Summary) -> None:
     )
     rows = [[_POLICIES[name], *_result(result)] for name, result in policies.items()]
     page.table(["Policy", *_RESULT_COLUMNS], rows, marked=list(policies).index("nextcell"))
-    with page.plot("Cost for each --max-waste, with the live rule run again for each.") as axes:
+    with page.plot("Cost for each --max-waste, with the live rule run again for each.", plain=True) as axes:
         axes.plot(
             [r["max_waste"] for r in by_waste], [r["cost"] for r in by_waste], marker="o", label="nextcell"
         )
         for name, style in (("no_prefetch", "--"), ("top_guess", "-."), ("oracle", ":")):
             axes.axhline(policies[name]["cost"], color="grey", linestyle=style, label=_POLICIES[name])
         axes.set(xlabel="--max-waste", ylabel="Cost", xlim=(0, 1), ylim=(0, None))
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         axes.legend(frameon=False)
     wastes, best = [result["max_waste"] for result in by_waste], cache["recommended_max_waste"]
     rows = [[f"{result['max_waste']:g}", *_result(result)] for result in by_waste]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from nextcell.events.arrays import Flags, Floats, Ints, compiled
 from nextcell.events.device_record import WINDOW
+from nextcell.events.keys import factorise
 from nextcell.events.windows import Windows
 from nextcell.models.examples import Examples
 from nextcell.stream.decisions import Step
@@ -16,6 +17,7 @@ from nextcell.stream.policy import Bar
 from nextcell.stream.replay import Listener
 
 MOST_ARRIVALS = 8_000_000  # the newest; this bounds the report's memory
+_TRACED_TOGETHER = 32  # windows, whose waits for memory then overlap
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,10 @@ class Trail:
 
     def examples(self, rows: Ints, length: int = WINDOW) -> Examples:
         """The last `length` arrivals up to each of these rows, which must have a following one."""
-        chain = [self.following[rows], rows]
-        for _ in range(length - 1):
-            chain.append(np.where(chain[-1] >= 0, self.previous[chain[-1]], -1))
-        places = np.stack(chain[::-1], 1)
-        end = np.arange(len(rows)) * (length + 1) + length
-        start = end - (places[:, :-1] >= 0).sum(1)
-        return Examples(
-            Windows(self.cell[places].ravel(), self.time[places].ravel(), self.device[rows], start, end)
+        cells, times, start, end = _trace_back(
+            self.cell, self.time, self.previous, self.following[rows], length
         )
+        return Examples(Windows(cells, times, self.device[rows], start, end))
 
 
 class Recorder(Listener):
@@ -105,10 +102,30 @@ class Recorder(Listener):
 @compiled
 def _link(device: Ints, history: NDArray[np.uint8]) -> tuple[Ints, Ints]:
     previous, following = np.full(len(device), -1), np.full(len(device), -1)
-    newest = {device[0]: 0}
-    for row in range(1, len(device)):
-        if history[row] > 1 and device[row] in newest:
-            previous[row] = newest[device[row]]
+    distinct, numbers = factorise(device)
+    newest = np.full(len(distinct), -1)
+    for row, number in enumerate(numbers):
+        if history[row] > 1 and newest[number] >= 0:
+            previous[row] = newest[number]
             following[previous[row]] = row
-        newest[device[row]] = row
+        newest[number] = row
     return previous, following
+
+
+@compiled
+def _trace_back(
+    cell: Ints, time: Ints, previous: Ints, last: Ints, length: int
+) -> tuple[Ints, Ints, Ints, Ints]:
+    """The arrivals that end with each of the `last` rows, which is at its window's `end`."""
+    cells, times = np.zeros(len(last) * (length + 1), np.int64), np.zeros(len(last) * (length + 1), np.int64)
+    end = np.arange(len(last)) * (length + 1) + length
+    start, rows = end + 1, last.copy()
+    for first in range(0, len(last), _TRACED_TOGETHER):
+        for _ in range(length + 1):
+            for window in range(first, min(first + _TRACED_TOGETHER, len(last))):
+                row = rows[window]
+                if row >= 0:
+                    start[window] -= 1
+                    cells[start[window]], times[start[window]] = cell[row], time[row]
+                    rows[window] = previous[row]
+    return cells, times, start, end

@@ -48,6 +48,8 @@ class Templates:
 
     def fill(self, shape: Ints, columns: Ints, rows: Ints, texts: Quoted) -> tuple[bytes, Ints]:
         """A line for each of these rows, and the bounds between the lines."""
+        if len(rows) == 0:
+            return b"", np.zeros(1, np.int64)
         data, bounds = _fill(*self._program, shape, columns, rows, *texts)
         return data.tobytes(), bounds
 

@@ -61,7 +61,7 @@ VISITS_HERE, VISITS_THIS_WAY, HISTORY_LENGTH, CAME_BACK, LAST_STAY_HERE, EVENT_F
 )
 
 MOST_CANDIDATES = 64
-_PLACES = 256  # of the table from cell to candidate; mostly empty, so probes are short
+_PLACES = 1024  # of the table from cell to candidate; mostly empty, so probes are short
 _LONGEST_MATCH = 8
 _DAY = 86400
 
@@ -103,14 +103,14 @@ def _fill(
         cells, times = all_cells[start[row] : end[row]], all_times[start[row] : end[row]]
         chosen, evidence, event, spans = all_chosen[row], all_evidence[row], all_event[row], all_spans[row]
         for context in range(CONTEXTS):
-            soon = all_spans[min(row + 1, len(start) - 1), context, 0]
+            soon = all_spans[min(row + 2, len(start) - 1), context, 0]
             preload(counts.successor, soon)
             preload(counts.times_seen, soon)
         places[:] = -1
         size = _choose(cells, counts.successor, spans, chosen, places, width)
         for context in range(CONTEXTS):
             scale = 1 / (event[SHARED_TOTAL + context] + 1)
-            for pair in range(spans[context, 0], spans[context, 1]):
+            for pair in range(np.uint64(spans[context, 0]), np.uint64(spans[context, 1])):  # no sign to check
                 candidate = places[_place(chosen, places, counts.successor[pair])]
                 if candidate >= 0:
                     evidence[candidate, SHARED_COUNT + context] = counts.times_seen[pair]

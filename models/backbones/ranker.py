@@ -95,6 +95,11 @@ class Ranker(Backbone):
             nn.init.normal_(self.departure.weight, std=0.1)
             nn.init.zeros_(self.arrival.weight)
 
+    @property
+    def chunk(self) -> int:
+        """Starting its many small operations costs more than outgrowing the cache does."""
+        return min(4096, 2**22 // int(self.config.candidates * self.config.hidden))
+
     def prepare(self, windows: Windows, counts: Counts | None = None) -> Arrays:
         *inputs, known = prepare_evidence(
             windows, counts or self.counts, self.config.candidates, self.timezone
@@ -111,7 +116,7 @@ class Ranker(Backbone):
             candidates, recent = rows.split_with_sizes([evidence.shape[1], RECENT], 1)
             recent = self.departure(recent).flatten(1)
             heading = self.heading(self.route(torch.cat([recent, doubt], 1)).relu_())  # [batch, embedding]
-            logits = logits + torch.linalg.vecdot(self.arrival(candidates), heading.unsqueeze(1))
+            logits = logits + heading.unsqueeze(1).bmm(self.arrival(candidates).mT).squeeze(1)
         logits = logits.masked_fill_(cells[:, :-1] == NO_CELL, IMPOSSIBLE)
         logits = torch.cat([logits, self.none_of_these(doubt)], 1)
         if self._markov_share:

@@ -119,7 +119,8 @@ class History(Selector):
         cells, evidence, event, *_ = window
         is_guess = cells[:, :-1] == guess[:, None]
         seen, column = is_guess.max(1)
-        of_guess = evidence[torch.arange(len(cells), device=cells.device), column] * seen[:, None]
+        first = torch.arange(len(cells), device=cells.device) * evidence.shape[1]
+        of_guess = evidence.flatten(0, 1).index_select(0, first + column) * seen[:, None]
         strongest_rival = evidence[:, :, MARKOV].masked_fill(is_guess, 0).amax(1)
         if self.opinion:
             chances = self.opinion(*window).logits.softmax(1)
