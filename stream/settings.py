@@ -70,7 +70,9 @@ class InputSettings:
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    batch_wait_ms: float = setting(2.0, "Longest that an event waits for its micro-batch to fill.")
+    batch_wait_ms: float = setting(
+        2.0, "How long a micro-batch stays open for more events, unless it is full."
+    )
     checkpoint_s: float = setting(1.0, "Longest between two checkpoints. A crash repeats this much output.")
     session_timeout_s: float = setting(
         15.0, "Silence after which the group takes a worker's partitions away."

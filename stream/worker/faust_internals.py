@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import faust
@@ -54,12 +55,18 @@ class App(faust.App):
 
 class _Thread(driver.AIOKafkaConsumerThread):
     logger = logging.getLogger("faust.consumer")
+    _may_fetch = True
 
     async def on_start(self) -> None:
         await super().on_start()
         fetcher = self._ensure_consumer()._fetcher
         fetcher._fetch_max_wait_ms = _FETCH_WAIT_MS
         fetcher._isolation_level = READ_COMMITTED
+        fetcher._get_actions_per_node = partial(self._plan_requests, fetcher._get_actions_per_node)
+
+    def _plan_requests(self, plan: Callable[[Any], tuple[Any, ...]], assignment: Any) -> tuple[Any, ...]:
+        fetches, *others = plan(assignment)
+        return fetches if self._may_fetch else [], *others
 
     async def on_thread_stop(self) -> None:
         with suppress(asyncio.CancelledError):  # how aiokafka ends when the broker is gone
@@ -70,11 +77,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return {tp.partition for tp, commit in commits.items() if commit.offset >= 0}
 
     async def gather(self, partitions: set[TP], most: int, wait_s: float) -> dict[TP, list[Any]]:
-        """Wait a moment for a first record, then up to `wait_s` for `most` of them."""
+        """Wait a moment for a first record, and until `wait_s` from now for `most` of them."""
         consumer = self._ensure_consumer()
         consumer._coordinator.check_errors()  # Faust never asks, and would wait for ever after a fatal one
+        if not self._may_fetch:
+            self._may_fetch = True
+            consumer._fetcher._notify(consumer._fetcher._wait_consume_future)
         gathered: dict[TP, list[Any]] = {}
-        deadline = time.monotonic() + _POLL_S
+        deadline = (began := time.monotonic()) + _POLL_S
         while most > 0 and not consumer._subscription.reassignment_in_progress:
             timeout = max(deadline - time.monotonic(), 0)
             try:
@@ -85,7 +95,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             except TimeoutError:
                 break
             if fetched and not gathered:
-                deadline = time.monotonic() + wait_s
+                deadline = began + wait_s
             for tp, records in fetched.items():
                 gathered.setdefault(tp, []).extend(records)
                 most -= len(records)
@@ -95,6 +105,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def gather_input(self, partitions: set[TP], most: int, wait_s: float) -> Fetched:
         records = await self.gather(partitions, most, wait_s)
+        # Fetching ahead pays in a backlog. Otherwise it makes events that come meanwhile miss a batch.
+        self._may_fetch = not 0 < sum(map(len, records.values())) < most
         assignment = self._ensure_consumer()._subscription.subscription.assignment
         states = {tp.partition: assignment.state_value(tp) for tp in partitions}
         positions = {
@@ -147,8 +159,12 @@ class BatchConsumer(driver.Consumer):
         if not (partitions := self._inputs()):
             await asyncio.sleep(_POLL_S)
             return Fetched({}, {})
-        fetched: Fetched = await self._thread.call_thread(self._thread.gather_input, partitions, most, wait_s)
-        return fetched
+        gathering = self._thread.gather_input(
+            partitions, most, wait_s
+        )  # `call_thread` is slow for each batch
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(gathering, self._thread.thread_loop)
+        )
 
     async def bounds(self) -> dict[int, Bounds]:
         partitions = list(self._inputs())

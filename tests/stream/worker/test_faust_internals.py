@@ -37,7 +37,9 @@ def test_faust_checks_the_generation_before_it_resumes_the_input():
 def test_what_we_reach_for_in_aiokafka_exists(brokers):
     async def inspect_consumer():
         async with AIOKafkaConsumer(bootstrap_servers=brokers, group_id="test-names") as consumer:
-            assert {"_fetch_max_wait_ms", "_isolation_level"} <= vars(consumer._fetcher).keys()
+            assert {"_fetch_max_wait_ms", "_isolation_level", "_wait_consume_future"} <= vars(
+                consumer._fetcher
+            ).keys()
             assert consumer._coordinator.generation == -1
             assert callable(consumer._coordinator.check_errors)
             assert callable(consumer._coordinator.fetch_committed_offsets)
@@ -45,6 +47,8 @@ def test_what_we_reach_for_in_aiokafka_exists(brokers):
 
     asyncio.run(inspect_consumer())
     assert {"position", "has_valid_position"} <= vars(TopicPartitionState).keys()
+    assert {"_get_actions_per_node", "_notify"} <= vars(Fetcher).keys()
+    assert "return (\n            fetch_requests," in inspect.getsource(Fetcher._get_actions_per_node)
     assert "Fetch offset %s is out of range for partition %s" in inspect.getsource(Fetcher)
     assert {"fetch_context", "reassignment_in_progress"} <= vars(SubscriptionState).keys()
     assert list(inspect.signature(Fetcher.fetched_records).parameters)[1:] == [
