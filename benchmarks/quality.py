@@ -5,11 +5,15 @@ Give each log as FILE:CUT, with the cut in Unix seconds. CPU times are of whole 
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
 
 from benchmarks.commands import measured
+from nextcell.events.logs import write_log
+from nextcell.events.settings import LogSettings
+from nextcell.events.sorting import SortedLog
 from nextcell.reports.wording import percent
 
 
@@ -17,9 +21,17 @@ def timed(*arguments):
     return "{:.0f} s, {:.1f} GB".format(*measured(*arguments, "--retention", "none"))
 
 
+def renamed(log, folder):
+    """The same moves in cells that no model has seen."""
+    with SortedLog(log, LogSettings()) as ordered:
+        batches = (replace(events, cell_id="new " + events.cell_id) for events in ordered.batches())
+        write_log(folder / "renamed.csv", batches)
+    return folder / "renamed.csv"
+
+
 def evaluate(log, cut, folder, targets):
-    def replay(models, *options):
-        cost = timed("replay", log, "--models", models, "--out", folder, "--score-from", cut, *options)
+    def replay(models, *options, source=log):
+        cost = timed("replay", source, "--models", models, "--out", folder, "--score-from", cut, *options)
         return orjson.loads((folder / "summary.json").read_bytes()), cost
 
     def accuracy(summary):
@@ -36,6 +48,8 @@ def evaluate(log, cut, folder, targets):
     timed("train", log, "--models", folder / "markov", "--until", cut, "--backbone", "markov")
     fixed, replaying = replay(folder / "ranker", "--fixed-threshold")
     markov, _ = replay(folder / "markov")
+    elsewhere = renamed(log, folder)
+    strangers = [replay(folder / name, source=elsewhere)[0] for name in ("markov", "ranker")]
     live = [replay(folder / "ranker", "--target-error", target)[0] for target in targets]
     return {
         "Scored | Markov | Ranker | Certified for 20%": [
@@ -44,6 +58,7 @@ def evaluate(log, cut, folder, targets):
             accuracy(fixed),
             outcome(fixed),
         ],
+        "Markov, in unseen cells | Ranker, in unseen cells": list(map(accuracy, strangers)),
         " | ".join(f"Target {target:.0%}" for target in targets): [
             f"{outcome(summary)} ({summary['accepted']:,}; best {percent(summary['best_coverage'])})"
             for summary in live

@@ -1,7 +1,7 @@
 """Events per CPU-second of one worker on real Kafka, beside peers doing the same job.
 
 Each contender starts with the same full windows and works off a backlog. Its CPU time, over all threads,
-is counted once each device has moved, and so is in the contender's own store; for the slow Faust agents,
+is counted once each device has moved, and so has a prefetch to settle; for the slow Faust agents,
 after a third of their events. The peers need the `peers` extra.
 """
 
@@ -63,7 +63,7 @@ def measure(name, brokers, folder, workload):
         fill_input(cluster.kafka, events := workload.events[: round(len(workload.events) * share)])
         if module:
             module, *extra = module.split()
-            workload.save_windows(folder / "windows.npz")
+            workload.save_changelogs(folder)
             worker = cluster.start(
                 sys.executable,
                 "-m",

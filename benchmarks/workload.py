@@ -1,6 +1,7 @@
 """A network in its steady state: many devices, all with full windows, each moving a few times."""
 
 import asyncio
+import marshal
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -9,7 +10,7 @@ import numpy as np
 from nextcell.events import times
 from nextcell.events.batch import EventBatch
 from nextcell.events.decode import encode
-from nextcell.events.device_record import HEADER, SNAPSHOT_EVERY, WINDOW, pack
+from nextcell.events.device_record import HEADER, SNAPSHOT_EVERY, WINDOW
 from nextcell.events.partitioners import murmur2
 from nextcell.events.sender import open_sender
 from nextcell.events.settings import SECOND
@@ -23,13 +24,12 @@ from nextcell.models.training import train
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
 from nextcell.stream.worker.store import Shard
-from tests.samples import checkpoint, city, restored
+from tests.samples import checkpoint, city
 
 PARTITIONS = 4
 _EPOCH = 1_720_000_000 * SECOND  # where every window ends, until it is moved to the present
 _AHEAD = 540 * SECOND  # a worker takes events up to 10 minutes ahead of its clock
 _CHUNK = 20_000
-_NETWORK = "00102"  # how each device id starts
 
 
 @dataclass
@@ -50,15 +50,12 @@ class Workload:
     def fill_changelog(self, kafka):
         _send(kafka, kafka.changelog, ((list(log), list(log.values())) for log in self.changelogs))
 
-    def save_windows(self, path):
-        devices = restored(record for log in self.changelogs for record in log.items()).devices
-        windows = pack(devices.windows(ids := devices.listed()[0].tolist()))
-        data, ends = np.frombuffer(b"".join(windows), np.uint8), np.cumsum(list(map(len, windows)))
-        np.savez(path, devices=np.array(ids), data=data, ends=ends)
+    def save_changelogs(self, folder):
+        (folder / "changelogs").write_bytes(marshal.dumps(self.changelogs))
 
 
 def _shifted(changelog, shift):
-    windows = {key: value for key, value in changelog.items() if _NETWORK.encode() in key}
+    windows = {key: value for key, value in changelog.items() if not key.startswith((b"\xffc", b"\xffp"))}
     headers = np.frombuffer(bytearray().join(value[: HEADER.itemsize] for value in windows.values()), HEADER)
     headers["arrived_at"] += shift
     headers["last_seen"] += shift
@@ -100,7 +97,7 @@ def steady_state(devices, moves, cells=2000, seed=11):
     (model, later), length = _town(cells, seed), WINDOW + moves
     whole = np.flatnonzero(later.device_id[:-length] == later.device_id[length:])
     starts = np.random.default_rng(seed).choice(whole, devices)
-    names = np.array([f"{_NETWORK}{number:010d}" for number in range(devices)], object)
+    names = np.array([f"00102{number:010d}" for number in range(devices)], object)
     partition_of, shift = (
         murmur2(list(map(str.encode, names)), PARTITIONS),
         _EPOCH - later.time[starts + WINDOW - 1],

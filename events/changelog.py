@@ -59,7 +59,7 @@ class Restorer:
     def __init__(self, state: State) -> None:
         self._state = state
         self.saw_stale = False  # which compaction would keep in place of the newer
-        self.orphans: set[str] = set()  # devices with a record that came before any snapshot
+        self.orphans: set[str] = set()  # devices of which the changelog may hold one half
 
     def apply(self, records: Sequence[Record]) -> None:
         """After a stale record, a deletion may be an evicted worker's. One that is due is soon made again."""
@@ -76,15 +76,22 @@ class Restorer:
                 self._apply_others(keys, values)
                 continue
             ids = [key.removeprefix(_SNAPSHOT_PREFIX).decode() for key in keys]
+            is_snapshot = [key.startswith(_SNAPSHOT_PREFIX) for key in keys]
             if is_deletion:
-                self._state.devices.drop(ids)
+                self._delete(ids, is_snapshot)
             else:
-                self._apply_windows(ids, [key.startswith(_SNAPSHOT_PREFIX) for key in keys], values)
+                self._apply_windows(ids, is_snapshot, values)
+
+    def _delete(self, ids: list[str], is_snapshot: list[bool]) -> None:
+        """A record is deleted before its snapshot, and a crash can come between the two."""
+        self._state.devices.drop(ids)
+        for device, is_complete in zip(ids, is_snapshot, strict=True):
+            (self.orphans.discard if is_complete else self.orphans.add)(device)
 
     def _apply_windows(self, ids: list[str], is_snapshot: list[bool], values: Sequence[bytes]) -> None:
         listed, stored = np.array(ids, object), unpack(keys_of(ids), values)
-        is_older, is_orphan = self._state.devices.restore(listed, stored, np.array(is_snapshot))
-        self.saw_stale |= bool(is_older.any())
+        is_stale, is_orphan = self._state.devices.restore(listed, stored, np.array(is_snapshot))
+        self.saw_stale |= bool(is_stale.any())
         self.orphans.update(listed[is_orphan])
 
     def _apply_others(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
@@ -92,8 +99,10 @@ class Restorer:
         for key, value in zip(keys, values, strict=True):
             if key.startswith(_CELL_PREFIX):
                 cell = int.from_bytes(key.removeprefix(_CELL_PREFIX), "little", signed=True)
-                state.cell_names.pop(cell, None)
-                state.cell_names |= {cell: value[1:].decode()} if value else {}
+                if value:
+                    state.cell_names[cell] = value[1:].decode()
+                else:
+                    state.cell_names.pop(cell, None)
             elif value:
                 record = PartitionRecord(**orjson.loads(value[1:]))
                 if (record.epoch, record.offset) < (state.partition.epoch, state.partition.offset):

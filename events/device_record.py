@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nextcell.events.arrays import Codes, Ints, Records, compiled
+from nextcell.events.settings import require
 
 FORMAT_VERSION = 1
 WINDOW = 64  # arrivals kept per device
@@ -40,6 +41,7 @@ HEADER = np.dtype(
         ("prefetch_cell", "<i8"),
         ("prefetch_expiry", "<i8"),
         ("moves", "<i8"),  # arrivals since the window began, which say where a record joins its snapshot
+        ("origin", "<i8"),  # marks the event from which they are counted
     ]
 )
 _WORD = 8
@@ -85,36 +87,49 @@ def erasure_marks(requested: Ints) -> Ints:
 def unpack(keys: Ints, values: Sequence[bytes]) -> Devices:
     lengths = np.fromiter(map(len, values), np.int64, len(values))
     devices = Devices.blank(keys, lengths.sum() // _WORD)
-    _unpack(np.frombuffer(b"".join(values), np.uint8), lengths, devices, devices.header_words)
+    data = np.frombuffer(b"".join(values), np.uint8)
+    require(
+        not (lengths % _WORD).any() and _unpack(data, lengths, devices, devices.header_words),
+        "a stored window is damaged, or is not nextcell's; start afresh under another --prefix",
+    )
     return devices
 
 
 def pack(devices: Devices) -> list[bytes]:
+    """It fills in the header fields that only the stored form needs."""
     data, lengths = _pack(devices, devices.header_words)
     return list(map(BytesIO(data.data).read, lengths.tolist()))
 
 
 @compiled
-def _unpack(data: Codes, lengths: Ints, into: Devices, header_words: Ints) -> None:
+def _unpack(data: Codes, lengths: Ints, into: Devices, header_words: Ints) -> bool:
+    """False if a value is not as long as its header says."""
     words, first_word, size = data.view(np.int64), 0, 0
     for d, length in enumerate(lengths):
+        if length < HEADER_WORDS * _WORD:
+            return False
         for word in range(HEADER_WORDS):
             header_words[d, word] = words[first_word + word]
         count, time = np.int64(into.header[d]["arrivals"]), into.header[d]["arrived_at"]
         into.start[d], into.end[d], into.kept[d] = size, size + count, into.header[d]["moves"] - count
-        at = np.uint64((first_word + HEADER_WORDS + count) * _WORD)
+        at, end = (first_word + HEADER_WORDS + count) * _WORD, first_word * _WORD + length
+        if at > end or count > min(WINDOW, into.header[d]["moves"]):
+            return False
         for arrival in range(count - 1, -1, -1):
             into.cells[size + arrival], into.times[size + arrival] = (
                 words[first_word + HEADER_WORDS + arrival],
                 time,
             )
             for shift in range(0, 7 * _LONGEST_VARINT if arrival else 0, 7):
-                byte = np.int64(data[at])
-                at += np.uint64(1)
+                byte = np.int64(data[min(at, end - 1)])
+                at += 1
                 time -= (byte & 127) << shift
                 if byte < 128:
                     break
-        first_word, size = first_word + length // _WORD, into.end[d]
+        if not end - _WORD < at <= end:
+            return False
+        first_word, size = end // _WORD, into.end[d]
+    return True
 
 
 @compiled

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from nextcell.events.arrays import Flags, Ints, Records, compiled, inlined, preload
 from nextcell.events.device_record import HEADER, HEADER_WORDS, SNAPSHOT_EVERY, WINDOW, Devices
+from nextcell.events.keys import mix
 
 _BLOCK = 8  # arrivals: a cache line of cells, then one of times
 _RING = WINDOW // _BLOCK
@@ -48,7 +49,8 @@ def with_room(table: Table, devices: int) -> Table:
     if (needed := table.free_rows[_UNUSED] + devices) > len(table.rows):
         rows, changed = _grown(table.rows, needed), _grown(table.changed, needed)
         buckets = np.zeros(len(rows), np.int32)
-        _link_all(table := table._replace(rows=rows, words=_words_of(rows), buckets=buckets, changed=changed))
+        table = table._replace(rows=rows, words=_words_of(rows), buckets=buckets, changed=changed)
+        _link_all(table)
     return table
 
 
@@ -77,7 +79,7 @@ def _find(table: Table, key: int) -> int:
 
 
 @compiled
-def find_all(table: Table, keys: Ints) -> Ints:
+def rows_of(table: Table, keys: Ints) -> Ints:
     rows, last = np.empty(len(keys), np.int64), len(keys) - 1
     for d, key in enumerate(keys):
         preload(table.buckets, _bucket(table, keys[min(d + 2 * _AHEAD, last)]))
@@ -143,9 +145,10 @@ def read(
     for place, row in enumerate(rows):
         _preload_row(table, rows[min(place + _AHEAD, last)])
         soon = min(place + 2, last)
-        for block in table.rows[rows[soon]]["blocks"][: _RING * (most[done + soon] > _BLOCK)]:
-            preload(table.blocks, block * 2 * _BLOCK)
-            preload(table.blocks, block * 2 * _BLOCK + _BLOCK)
+        if most[done + soon] == WINDOW:
+            for block in table.rows[rows[soon]]["blocks"]:
+                preload(table.blocks, block * 2 * _BLOCK)
+                preload(table.blocks, block * 2 * _BLOCK + _BLOCK)
         d, moves, ring = done + place, table.rows[row]["moves"], table.rows[row]["blocks"]
         for word in range(HEADER_WORDS):
             header_words[d, word] = table.words[row, word]
@@ -163,12 +166,12 @@ def read(
 
 
 @inlined
-def _put(table: Table, row: int, devices: Devices, header_words: Ints, d: int, kept: int) -> None:
-    """The header, and the arrivals after the first `kept` moves."""
+def _put(table: Table, row: int, devices: Devices, header_words: Ints, d: int) -> None:
+    """The header, and the arrivals that the table has not kept."""
     moves, ring = devices.header[d]["moves"], table.rows[row]["blocks"]
     for word in range(HEADER_WORDS):
         table.words[row, word] = header_words[d, word]
-    for move in range(max(kept, moves - WINDOW), moves):
+    for move in range(max(devices.kept[d], moves - WINDOW), moves):
         at, part, column = devices.end[d] - (moves - move), move // _BLOCK % _RING, move % _BLOCK
         if not ring[part]:
             ring[part] = _take(table.free_blocks, table.blocks[:, 0])
@@ -179,13 +182,13 @@ def _put(table: Table, row: int, devices: Devices, header_words: Ints, d: int, k
 @compiled
 def write(table: Table, devices: Devices, header_words: Ints) -> Ints:
     """Returns the new rows."""
-    rows = find_all(table, devices.key)
+    rows = rows_of(table, devices.key)
     (new,) = np.nonzero(rows == 0)
     for place in new:
         rows[place] = _add(table, devices.key[place])
     for d, row in enumerate(rows):
         _preload_row(table, rows[min(d + _AHEAD, len(rows) - 1)])
-        _put(table, row, devices, header_words, d, devices.kept[d])
+        _put(table, row, devices, header_words, d)
         table.changed[row] = True
         if devices.kept[d] == 0:
             table.rows[row]["snapshot_moves"] = NO_SNAPSHOT
@@ -196,23 +199,35 @@ def write(table: Table, devices: Devices, header_words: Ints) -> Ints:
 def restore(
     table: Table, stored: Devices, header_words: Ints, is_snapshot: Flags
 ) -> tuple[Ints, Flags, Flags]:
-    """Two writers that read the same input number its moves alike, so either one's record joins."""
+    """Two writers count the moves of one window alike, so either one's record joins it.
+
+    A newer record of another window replaces it, or forgotten and expired arrivals could come back.
+    """
     new_rows = np.zeros(len(is_snapshot), np.int64)
-    is_older, is_orphan = np.zeros_like(is_snapshot), np.zeros_like(is_snapshot)
+    is_stale, is_orphan = np.zeros_like(is_snapshot), np.zeros_like(is_snapshot)
     for d, key in enumerate(stored.key):
         row, header = _find(table, key), stored.header[d]
         held = table.rows[row]
-        joins = stored.kept[d] <= held["moves"] <= header["moves"] and held["erasure"] == header["erasure"]
-        is_older[d] = row > 0 and (header["epoch"], header["offset"]) < (held["epoch"], held["offset"])
-        is_orphan[d] = not (is_snapshot[d] or (row > 0 and joins))
-        if is_older[d] or is_orphan[d]:
+        is_orphan[d] = not (row > 0 or is_snapshot[d])
+        is_stale[d] = row > 0 and (header["epoch"], header["offset"]) < (held["epoch"], held["offset"])
+        if is_orphan[d] or is_stale[d]:
             continue
+        is_same = held["origin"] == header["origin"] and held["erasure"] == header["erasure"]
+        if not (is_snapshot[d] or (is_same and stored.kept[d] <= held["moves"] <= header["moves"])):
+            is_stale[d] = True
+            if not header["arrivals"]:
+                continue
+            header["moves"], header["origin"], stored.kept[d] = (
+                header["arrivals"],
+                mix(header["origin"], header["moves"]),
+                0,
+            )
         if not row:
             row = new_rows[d] = _add(table, key)
-        _put(table, row, stored, header_words, d, stored.kept[d])
+        _put(table, row, stored, header_words, d)
         if is_snapshot[d]:
             table.rows[row]["snapshot_moves"] = header["moves"]
-    return new_rows, is_older, is_orphan
+    return new_rows, is_stale, is_orphan
 
 
 @compiled

@@ -21,7 +21,7 @@ class DeviceTable:
         return self._count
 
     def holds(self, ids: Sequence[str]) -> Flags:
-        return device_rows.find_all(self._arrays, keys_of(ids)) > 0
+        return device_rows.rows_of(self._arrays, keys_of(ids)) > 0
 
     def listed(self) -> tuple[Texts, Records]:
         """Every device's id and header."""
@@ -37,13 +37,13 @@ class DeviceTable:
         self._name(device_rows.write(self._arrays, devices, devices.header_words), new_ids)
 
     def restore(self, ids: Texts, stored: Devices, is_snapshot: Flags) -> tuple[Flags, Flags]:
-        """Apply stored values in order, but for those that are older or lack their snapshot. Flags both."""
+        """Apply stored values in order. Flags those that show a stale writer, and those with no snapshot."""
         self._reserve(len(ids))
-        new_rows, is_older, is_orphan = device_rows.restore(
+        new_rows, is_stale, is_orphan = device_rows.restore(
             self._arrays, stored, stored.header_words, is_snapshot
         )
         self._name(new_rows[new_rows > 0], ids[new_rows > 0])
-        return is_older, is_orphan
+        return is_stale, is_orphan
 
     def drop(self, ids: Sequence[str]) -> None:
         rows = device_rows.drop(self._arrays, keys_of(ids))
@@ -54,19 +54,24 @@ class DeviceTable:
     def changed(self) -> int:
         return int(np.count_nonzero(self._arrays.changed))
 
-    def renew_snapshots(self, ids: Sequence[str]) -> None:
-        rows = device_rows.find_all(self._arrays, keys_of(ids))
-        self._arrays.rows["snapshot_moves"][rows[rows > 0]] = device_rows.NO_SNAPSHOT
+    def outdate_snapshots(self) -> None:
+        """Each device gets a new one with its next change."""
+        rows = self._arrays.rows
+        rows["snapshot_moves"][rows["moves"] > 0] = device_rows.NO_SNAPSHOT
+
+    def mark_changed(self, ids: Sequence[str]) -> None:
+        rows = device_rows.rows_of(self._arrays, keys_of(ids))
         self._arrays.changed[rows[rows > 0]] = True
 
     def take_changed(self) -> tuple[tuple[Texts, Devices], tuple[Texts, Devices]]:
         """Copies of the windows due a snapshot, and of each changed one's arrivals since its last."""
-        (rows,), table = self._arrays.changed.nonzero(), self._arrays.rows
+        table, rows = self._arrays.rows, np.flatnonzero(self._arrays.changed)
         self._arrays.changed[rows] = False
         since = table["moves"][rows] - table["snapshot_moves"][rows]
-        due = rows[since >= SNAPSHOT_EVERY]
-        table["snapshot_moves"][due], since[since >= SNAPSHOT_EVERY] = table["moves"][due], 0
-        return self._newest(due, np.full(len(due), WINDOW)), self._newest(rows, since)
+        is_due = since >= SNAPSHOT_EVERY
+        due = rows[is_due]
+        table["snapshot_moves"][due] = table["moves"][due]
+        return self._newest(due, np.full(len(due), WINDOW)), self._newest(rows, since * ~is_due)
 
     def _newest(self, rows: Ints, most: Ints) -> tuple[Texts, Devices]:
         devices = Devices.blank(self._arrays.rows["key"][rows], most.sum())
@@ -89,9 +94,10 @@ def read_devices(wanted: Sequence[tuple[DeviceTable, Ints]], room: Ints) -> Devi
     keys = np.concatenate([keys for _, keys in wanted])
     most = np.full(len(keys), WINDOW)
     known = sum(min(len(table), len(some)) for table, some in wanted)
-    devices, done, size = Devices.blank(keys, known * WINDOW + room.sum()), 0, 0
+    devices = Devices.blank(keys, known * WINDOW + room.sum())
+    done = size = 0
     for table, some in wanted:
-        rows = device_rows.find_all(table._arrays, some)
+        rows = device_rows.rows_of(table._arrays, some)
         size = device_rows.read(table._arrays, rows, most, room, devices, devices.header_words, (done, size))
         done += len(rows)
     return devices._replace(cells=devices.cells[:size], times=devices.times[:size])

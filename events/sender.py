@@ -77,16 +77,10 @@ class Sender:
         while done < len(values):
             batch = BatchBuilder(_BATCH_BYTES, codec, is_transactional=self._is_transactional)
             rows = slice(done, done + _BATCH_RECORDS)
-            # It answers None once the batch is full, which is never for the first record.
-            answers = map(
-                batch._builder.append,
-                count(),
-                repeat(now_ms),
-                keys[rows],
-                values[rows],
-                headers[rows] or repeat([]),
-            )
-            batch._relative_offset = sum(takewhile(bool, map(bool, answers)))
+            columns: list[Iterable[Any]] = [keys[rows], values[rows], headers[rows] or repeat([])]
+            # `append` answers None once the batch is full, which is never for the first record.
+            appended = list(takewhile(bool, map(batch._builder.append, count(), repeat(now_ms), *columns)))
+            batch._relative_offset = len(appended)
             done += batch.record_count()
             yield batch
 

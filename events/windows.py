@@ -61,7 +61,7 @@ class Advance:
     """The batches of some partitions, one after another, applied to copies of their devices."""
 
     events: EventBatch
-    partition: Ints  # per event: the number of its batch
+    batch: Ints  # per event: which one it came in
     devices: Devices
     first_device: list[int]  # of each partition, and then their number
     new_devices: list[list[str]]  # by partition: the ids of those that had no window
@@ -82,10 +82,8 @@ def advance(partitions: Sequence[tuple[EventBatch, State]], retention: int) -> A
         slots.append(places + first_device[-1])
         first_device.append(first_device[-1] + len(keys))
     events, slot = EventBatch.concatenate([batch for batch, _ in partitions]), np.concatenate(slots)
-    devices, partition = (
-        read_devices(wanted, np.bincount(slot)),
-        np.arange(len(slots)).repeat(list(map(len, slots))),
-    )
+    partition = np.arange(len(slots)).repeat(list(map(len, slots)))
+    devices = read_devices(wanted, np.bincount(slot))
     new_devices = _new_devices(events, slot, devices.kept == 0, first_device)
     fate, event_id, (device, start, end, *about_arrivals) = _append(
         (slot, partition, events.cell, events.time, events.offset),
@@ -139,14 +137,15 @@ def _append(
             is_stray = before < 0
             if 0 <= before < end[d] - start[d]:
                 end[d], known, device["last_seen"] = start[d] + before, before > 0, time[e]
-                device["moves"], kept[d] = before, 0
+                device["moves"], device["origin"], kept[d] = before, mix(epoch, offset[e]), 0
                 device["decision"] = device["prefetch"] = NONE
                 device["rank"] = (times[start[d] : end[d]] == times[end[d] - 1]).sum() - 1 if known else 0
         newest = times[end[d] - 1] if known else 0
         had_wrong_clock = newest - time[e] > _NEVER_THIS_LATE and newest - _DAY > watermark
         if known and (had_wrong_clock or time[e] - device["last_seen"] > retention):
             known, start[d], device["late_events"], device["last_seen"] = False, end[d], 0, 0
-            device["moves"], kept[d] = 0, 0
+        if not known:
+            device["moves"], device["origin"], kept[d] = 0, mix(epoch, offset[e]), 0
         if not (known and is_stray):
             device["epoch"], device["offset"] = epoch, offset[e]
         device["last_seen"] = max(device["last_seen"], time[e])

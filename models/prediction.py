@@ -19,9 +19,6 @@ class Prediction:
     probabilities: Floats  # [batch, LISTED]; the first is the confidence, and 0 only without a guess
     eta: Floats  # [batch, 3]: the 10, 50 and 90% quantiles of the seconds until the next handover
 
-    def __getitem__(self, rows: slice) -> Self:
-        return type(self)(self.cells[rows], self.probabilities[rows], self.eta[rows])
-
     @classmethod
     def blank(cls, rows: int) -> Self:
         return cls(np.zeros((rows, LISTED), np.int64), np.zeros((rows, LISTED)), np.zeros((rows, 3)))

@@ -30,21 +30,23 @@ def outputs_of(
     move: Advance,
     prediction: Prediction,
     offers: Offers,
-    sent: tuple[Flags, Prefetched],
+    accepted: Flags,
+    prefetched: Prefetched,
     model: str | None,
     sources: Sequence[dict[int, str]],
     min_lead: int,
 ) -> tuple[Decisions, Triggers, Names]:
-    """`sent` is what became of the guesses and of the offers, and `sources` hold the names of keys."""
-    guesses, (accepted, prefetched) = (prediction.cells, prediction.probabilities, prediction.eta), sent
+    """`sources` hold the names of keys."""
+    guesses = prediction.cells, prediction.probabilities, prediction.eta
     rows, outcome, cells, chances, eta = _decided(
         move.fate, guesses, accepted, NO_CANDIDATES if model else NO_MODEL
     )
     events = move.fate, move.event_id, move.previous_id, move.events.time
     offered = offers.site, offers.cell, offers.score, offers.expiry
     numbers, score = _triggered(events, offered, prefetched, prediction.eta, min_lead)
+    trigger_rows, ids, ends, expiry, needed_by = numbers[:5]
     names = Names(move.events, [cells, numbers[5:]], sources)
-    (trigger_rows, ids, ends, expiry, needed_by), (guessed, (cell, site)) = numbers[:5], names.of_more
+    guessed, (cell, site) = names.of_more
     return (
         Decisions(rows, move.event_id[rows], outcome, guessed, cells != NO_CELL, chances, eta, model),
         Triggers(trigger_rows, ids, ends, cell, site, expiry, needed_by, score),

@@ -100,7 +100,7 @@ class PartitionStep:
 @dataclass(frozen=True)
 class Step:
     events: EventBatch  # of one partition after another
-    partition: Ints  # of each event, as a place in `partitions`
+    batch: Ints  # of each event, as a place in `partitions`
     partitions: list[PartitionStep]
     names: list[str | None]  # of the cells and sites in the events, decisions and triggers
     cell: Ints  # of each event, as a place in `names`

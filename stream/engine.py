@@ -88,18 +88,18 @@ class Engine:
 
         stored = [state.cell_names for state in states]
         sources = [*([model.cell_names] if model else []), *stored, self.sites.names]
-        sent = judged.accepted, prefetched
+        name = model.name if model else None
         decisions, triggers, names = outputs_of(
-            move, prediction, offers, sent, model.name if model else None, sources, terms.min_lead
+            move, prediction, offers, judged.accepted, prefetched, name, sources, terms.min_lead
         )
         # A later model or table of sites may not know the names that a window or a prefetch needs.
-        sender = move.partition[triggers.rows]
+        sender = move.batch[triggers.rows]
         learned = names.lacked_by(
-            stored, (move.partition, names.of_events), (sender, triggers.cell), (sender, triggers.site)
+            stored, (move.batch, names.of_events), (sender, triggers.cell), (sender, triggers.site)
         )
         return Step(
             events=events,
-            partition=move.partition,
+            batch=move.batch,
             partitions=_by_partition(
                 move, states, learned, judged.opened, policy, (for_error[0], for_waste[0])
             ),

@@ -1,8 +1,7 @@
 """From the keys of cells and sites back to their ids."""
 
 from collections.abc import Sequence
-from itertools import compress, count, filterfalse
-from operator import not_
+from itertools import compress, filterfalse
 
 import numpy as np
 
@@ -19,16 +18,17 @@ class Names:
 
     def __init__(self, events: EventBatch, more: Sequence[Ints], sources: Sequence[dict[int, str]]) -> None:
         self._keys, places = factorise(np.concatenate([events.cell, *(keys.ravel() for keys in more)]))
-        self.of_events, self.of_more, done = places[: len(events)], list[Ints](), len(events)
+        self.of_events, self.of_more, places = places[: len(events)], list[Ints](), places[len(events) :]
         for keys in more:
-            self.of_more.append(places[done : (done := done + keys.size)].reshape(keys.shape))
+            self.of_more.append(places[: keys.size].reshape(keys.shape))
+            places = places[keys.size :]
         in_batch = np.empty(self.of_events.max(initial=-1) + 1, object)  # the first keys listed
         in_batch[self.of_events] = events.cell_id
-        others = self._keys[len(in_batch) :].tolist()
-        names = list(map(sources[0].get, others))
-        for place in compress(count(), map(not_, names)):
-            names[place] = next(filter(None, (source.get(others[place]) for source in sources)), None)
-        self.listed: list[str | None] = in_batch.tolist() + names
+        others, (likeliest, *rest) = self._keys[len(in_batch) :].tolist(), sources
+        self.listed: list[str | None] = in_batch.tolist() + [
+            name or next((source[key] for source in rest if key in source), None)
+            for key, name in zip(others, map(likeliest.get, others), strict=True)
+        ]
 
     def lacked_by(self, stored: Sequence[dict[int, str]], *uses: tuple[Ints, Ints]) -> list[dict[int, str]]:
         """For each partition, the names that it uses but has not stored. A use is a partition and a place."""

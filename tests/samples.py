@@ -93,7 +93,8 @@ def checkpoint(shard):
 
 def records_of(state):
     """All of it, as a repair writes it."""
-    state.devices.renew_snapshots(state.devices.listed()[0])
+    state.devices.outdate_snapshots()
+    state.devices.mark_changed(state.devices.listed()[0])
     return _records_in(Update(state.cell_names, state.partition, [], *state.devices.take_changed()))
 
 

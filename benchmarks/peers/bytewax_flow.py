@@ -16,9 +16,7 @@ from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from benchmarks.peers.job import BATCH, FOLDER, KAFKA, LIBRDKAFKA_PRODUCER, answer, first_windows
-
-first = first_windows()
+from benchmarks.peers.job import BATCH, FOLDER, KAFKA, LIBRDKAFKA_PRODUCER, answer
 
 
 class Reading(StatefulSourcePartition):
@@ -48,7 +46,7 @@ class Source(FixedPartitionedSource):
 
 class Device(op.StatefulBatchLogic):
     def __init__(self, window):
-        self.window = window
+        self.window = window or (b"", b"")  # the snapshot and the record
 
     def on_batch(self, values):
         return [(record.partition(), record.offset(), record.value(), self) for record in values], False
@@ -63,11 +61,9 @@ def predict(batch):
         devices, rows = zip(*group, strict=True)
         _, offsets, values, logics = zip(*rows, strict=True)
         held = dict(zip(devices, logics, strict=True))
-        answers, changed = answer(
-            partition, values, offsets, {d: logic.window or first[d] for d, logic in held.items()}
-        )
-        for device, window in changed.items():
-            held[device].window = window
+        answers, snapshots, records = answer(partition, values, offsets)
+        for device, record in records.items():
+            held[device].window = snapshots.get(device, held[device].window[0]), record
         outputs.append((partition, answers))
     return outputs
 

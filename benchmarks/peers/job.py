@@ -1,12 +1,12 @@
 """The job that every peer does with nextcell's own engine, so that only the frameworks differ.
 
-To be generous, no peer stores cell names or thresholds, checks keys, or keeps metrics. Each is started
-as `python -m benchmarks.peers.NAME BROKERS PREFIX FOLDER`.
+To be generous, no peer reads its windows back from its store, stores cell names or thresholds, checks keys,
+or keeps metrics. Each is started as `python -m benchmarks.peers.NAME BROKERS PREFIX FOLDER`.
 """
 
 import gc
+import marshal
 import sys
-from collections import defaultdict
 from itertools import repeat
 from pathlib import Path
 
@@ -15,13 +15,12 @@ import torch
 
 import nextcell
 from nextcell.events import times
+from nextcell.events.changelog import Restorer
 from nextcell.events.decode import Decoder
-from nextcell.events.device_record import pack, unpack
-from nextcell.events.device_table import DeviceTable
+from nextcell.events.device_record import pack
 from nextcell.events.kafka_settings import KafkaSettings
-from nextcell.events.keys import keys_of
 from nextcell.events.settings import LogSettings
-from nextcell.events.state import PartitionRecord, State
+from nextcell.events.state import State
 from nextcell.stream import messages
 from nextcell.stream.engine import Engine
 from nextcell.stream.settings import EngineSettings
@@ -33,31 +32,29 @@ LIBRDKAFKA_PRODUCER = {"compression.type": "snappy", "linger.ms": 20, "enable.id
 torch.set_num_threads(1)
 gc.set_threshold(100_000)
 _engine, _decoder = Engine(EngineSettings(), nextcell.load(FOLDER, device="cpu")), Decoder(LogSettings())
-_states = defaultdict(lambda: State(partition=PartitionRecord(epoch=1)))
 
 
-def first_windows():
-    """By device, for a peer to fall back on until its own store has the device."""
-    with np.load(FOLDER / "windows.npz") as stored:
-        data, ends = stored["data"].tobytes(), stored["ends"].tolist()
-        windows = {
-            device: data[start:end]
-            for device, start, end in zip(stored["devices"].tolist(), [0, *ends], ends, strict=False)
-        }
-    gc.freeze()  # as a worker does, once all is loaded
-    return windows
+def _load():
+    """Each partition's windows, which the peer then only has to keep durable, as a worker does."""
+    states = []
+    for changelog in marshal.loads((FOLDER / "changelogs").read_bytes()):
+        Restorer(state := State()).apply(list(changelog.items()))
+        states.append(state)
+    return states
 
 
-def answer(partition, values, offsets, windows):
-    """The outputs as (topic, key, value), and the changed windows, which are given in order of first use."""
-    state, ids = _states[partition], np.array(list(windows), object)
-    # The engine reads windows from a table. This one lasts for a batch; the peer's own store keeps them.
-    state.devices = DeviceTable()
-    state.devices.restore(ids, unpack(keys_of(windows), list(windows.values())), np.ones(len(ids), bool))
+_states = _load()
+gc.freeze()  # as a worker does, once all is loaded
+
+
+def answer(partition, values, offsets):
+    """The outputs as (topic, key, value); and by device, the snapshots and the records to store."""
+    state = _states[partition]
     step = _engine.step(_decoder.decode(values, np.array(offsets)).events, state, times.now())
-    state.cell_names.update(step.change.cell_names)
-    state.partition = step.change.partition
+    state.merge(step.change)
     outputs, key_of = [], list(map(str.encode, step.events.device_id.tolist())).__getitem__
     for kind, written in messages.of(step).items():
         outputs += zip(repeat(getattr(KAFKA, kind)), map(key_of, written.rows.tolist()), written.values)
-    return outputs, dict(zip(windows, pack(step.change.devices), strict=True))
+    return outputs, *(
+        dict(zip(ids, pack(devices), strict=True)) for ids, devices in state.devices.take_changed()
+    )

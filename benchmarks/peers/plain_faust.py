@@ -10,9 +10,9 @@ from collections import defaultdict
 import faust
 import uvloop
 
-from benchmarks.peers.job import FOLDER, KAFKA, answer, first_windows
+from benchmarks.peers.job import FOLDER, KAFKA, answer
 
-batch_size, first = int(sys.argv.pop()), first_windows()
+batch_size = int(sys.argv.pop())
 uvloop.install()
 app = faust.App(
     KAFKA.prefix,
@@ -35,11 +35,10 @@ topics = {name: app.topic(name) for name in KAFKA.outputs}
 
 
 async def handle(partition, received):
-    windows = {m.key.decode(): table.data.get(m.key) or first[m.key.decode()] for m in received}
-    outputs, changed = answer(partition, [m.value for m in received], [m.offset for m in received], windows)
+    outputs, snapshots, records = answer(partition, [m.value for m in received], [m.offset for m in received])
     for topic, key, value in outputs:
         await topics[topic].send(key=key, value=value, partition=partition)
-    return changed
+    return {f"snapshot {device}": snapshot for device, snapshot in snapshots.items()} | records
 
 
 @app.agent(app.topic(KAFKA.handovers))

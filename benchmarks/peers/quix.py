@@ -1,4 +1,4 @@
-"""Quix Streams: a stateful step reads each window from RocksDB, and a BatchingSink calls the model.
+"""Quix Streams: a stateful step passes on each device's state, and a BatchingSink calls the model.
 
 Sinks are flushed before the changelog is written, so the sink can store the new windows too.
 """
@@ -9,9 +9,8 @@ from confluent_kafka import Producer
 from quixstreams import Application
 from quixstreams.sinks import BatchingSink
 
-from benchmarks.peers.job import BATCH, FOLDER, KAFKA, LIBRDKAFKA_PRODUCER, answer, first_windows
+from benchmarks.peers.job import BATCH, FOLDER, KAFKA, LIBRDKAFKA_PRODUCER, answer
 
-first = first_windows()
 producer = Producer({"bootstrap.servers": KAFKA.brokers, **LIBRDKAFKA_PRODUCER})
 
 
@@ -19,13 +18,13 @@ class Predicting(BatchingSink):
     def write(self, batch):
         for items in map(list, batch.iter_chunks(BATCH)):
             states = {item.key: item.value[1] for item in items}
-            windows = {device: state.get_bytes("w") or first[device] for device, state in states.items()}
             values, offsets = [item.value[0] for item in items], [item.offset for item in items]
-            outputs, changed = answer(batch.partition, values, offsets, windows)
+            outputs, snapshots, records = answer(batch.partition, values, offsets)
             for topic, key, value in outputs:
                 producer.produce(topic, value, key, batch.partition)
-            for device, window in changed.items():
-                states[device].set_bytes("w", window)
+            for name, changed in (("s", snapshots), ("r", records)):
+                for device, value in changed.items():
+                    states[device].set_bytes(name, value)
             producer.poll(0)
         producer.flush()
 

@@ -98,7 +98,8 @@ class Ranker(Backbone):
     @property
     def chunk(self) -> int:
         """Starting its many small operations costs more than outgrowing the cache does."""
-        return min(4096, 2**22 // int(self.config.candidates * self.config.hidden))
+        widest: int = self.config.candidates * max(self.config.hidden, self.config.embedding)
+        return min(4096, 2**22 // widest)
 
     def prepare(self, windows: Windows, counts: Counts | None = None) -> Arrays:
         *inputs, known = prepare_evidence(

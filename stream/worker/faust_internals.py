@@ -105,13 +105,12 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def gather_input(self, partitions: set[TP], most: int, wait_s: float) -> Fetched:
         records = await self.gather(partitions, most, wait_s)
-        # Fetching ahead pays in a backlog. Otherwise it makes events that come meanwhile miss a batch.
-        self._may_fetch = not 0 < sum(map(len, records.values())) < most
         assignment = self._ensure_consumer()._subscription.subscription.assignment
         states = {tp.partition: assignment.state_value(tp) for tp in partitions}
-        positions = {
-            partition: at.position for partition, at in states.items() if at and at.has_valid_position
-        }
+        states = {partition: at for partition, at in states.items() if at and at.has_valid_position}
+        positions = {partition: at.position for partition, at in states.items()}
+        # Fetching ahead pays in a backlog. Otherwise it makes events that come meanwhile miss a batch.
+        self._may_fetch = not records or any(at.position < (at.lso or 0) for at in states.values())
         return Fetched({tp.partition: found for tp, found in records.items()}, positions)
 
     async def commit_as_member(self, offsets: Mapping[TP, int]) -> bool:
@@ -159,12 +158,9 @@ class BatchConsumer(driver.Consumer):
         if not (partitions := self._inputs()):
             await asyncio.sleep(_POLL_S)
             return Fetched({}, {})
-        gathering = self._thread.gather_input(
-            partitions, most, wait_s
-        )  # `call_thread` is slow for each batch
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(gathering, self._thread.thread_loop)
-        )
+        # Not by `call_thread`, whose queue is slow for each batch.
+        gathering, loop = self._thread.gather_input(partitions, most, wait_s), self._thread.thread_loop
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(gathering, loop))
 
     async def bounds(self) -> dict[int, Bounds]:
         partitions = list(self._inputs())

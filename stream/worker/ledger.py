@@ -179,8 +179,11 @@ class Ledger:
     async def hand_over(self) -> None:
         """The second checkpoint stores the first one's commit, by which a later rewind is recognised."""
         try:
-            if self.conclude(await self.write()):
-                self.conclude(await self.write())
+            checkpoints = 0
+            while checkpoints < 2 or any(self._shards[p].is_under_repair for p in self.positions):
+                if not self.conclude(await self.write()):
+                    break
+                checkpoints += 1
         finally:
             self.drop_unwritten()
 

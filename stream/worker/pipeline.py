@@ -142,7 +142,7 @@ class Pipeline:
         device_keys = list(chain(*(part.device_keys for part in received)))
         for kind, written in messages.of(step).items():
             keys, values = list(map(device_keys.__getitem__, written.rows.tolist())), written.values
-            bounds = step.partition[written.rows].searchsorted(np.arange(len(received) + 1)).tolist()
+            bounds = step.batch[written.rows].searchsorted(np.arange(len(received) + 1)).tolist()
             for part, rows in zip(received, starmap(slice, pairwise(bounds)), strict=True):
                 yield _Output(
                     getattr(kafka, kind), part.source.partition, list(batches(keys[rows], values[rows]))

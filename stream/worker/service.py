@@ -106,6 +106,8 @@ class Worker:
                         f"{health.why_unhealthy()}; is Kafka at {self._orders.kafka.brokers} up?"
                     )
             for task in ended:
+                if task.cancelled():  # as when the consumer's thread has died
+                    consumer.check()
                 task.result()
         finally:
             self._abandon()

@@ -33,7 +33,11 @@ class Shard:
 
     @property
     def has_news(self) -> bool:
-        return self.is_unwritten or self._restorer.saw_stale or bool(self._unrepaired)
+        return self.is_unwritten or self._restorer.saw_stale or self.is_under_repair
+
+    @property
+    def is_under_repair(self) -> bool:
+        return bool(self._unrepaired)
 
     def apply(self, change: Change) -> None:
         self.state.merge(change)
@@ -65,20 +69,22 @@ class Shard:
             self._begin_repair()
         self._remove_traces(list(self._restorer.orphans))
         self.changelog_end, self._restorer = changelog_end, Restorer(self.state)
-        self.being_written, self.is_unwritten, devices = self.has_news, False, self.state.devices
+        self.being_written = self.has_news
         if not self.being_written:
             return None
-        devices.renew_snapshots(self._unrepaired[-_REPAIRED_AT_ONCE:])
-        del self._unrepaired[-_REPAIRED_AT_ONCE:]
-        update = Update(self._names, self.state.partition, self._removed, *devices.take_changed())
-        self._names, self._removed = {}, []
+        self.state.devices.mark_changed(self._unrepaired[:_REPAIRED_AT_ONCE])
+        del self._unrepaired[:_REPAIRED_AT_ONCE]
+        update = Update(self._names, self.state.partition, self._removed, *self.state.devices.take_changed())
+        self._names, self._removed, self.is_unwritten = {}, [], False
         return update
 
     def _begin_repair(self) -> None:
-        self._remove_traces(erased := list(self._erased))
+        """Those that were forgotten go first."""
+        erased, devices = list(self._erased), self.state.devices
+        self._remove_traces(erased)
         self._names.update(self.state.cell_names)
-        # Those that were forgotten and have come back go first.
-        self._unrepaired, self.is_unwritten = self.state.devices.listed()[0].tolist() + erased, True
+        devices.outdate_snapshots()
+        self._unrepaired, self.is_unwritten = erased + devices.listed()[0].tolist(), True
 
     def _remove_traces(self, devices: list[str]) -> None:
         if absent := list(compress(devices, ~self.state.devices.holds(devices))):

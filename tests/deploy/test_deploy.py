@@ -28,6 +28,8 @@ def run(program, *arguments):
 
 def test_compose_takes_the_file_and_every_port_is_on_loopback():
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    if compose[0] == "docker" and "compose" not in run("docker", "--help"):
+        pytest.skip("this docker has no Compose")
     assert set(run(*compose, "--profile", "gpu", "config", "--services").split()) == SERVICES.keys()
     assert {port.split(":")[0] for service in SERVICES.values() for port in service.get("ports", ())} == {
         "127.0.0.1"

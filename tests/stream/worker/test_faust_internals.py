@@ -49,6 +49,7 @@ def test_what_we_reach_for_in_aiokafka_exists(brokers):
     assert {"position", "has_valid_position"} <= vars(TopicPartitionState).keys()
     assert {"_get_actions_per_node", "_notify"} <= vars(Fetcher).keys()
     assert "return (\n            fetch_requests," in inspect.getsource(Fetcher._get_actions_per_node)
+    assert "tp_state.lso = lso" in inspect.getsource(Fetcher)
     assert "Fetch offset %s is out of range for partition %s" in inspect.getsource(Fetcher)
     assert {"fetch_context", "reassignment_in_progress"} <= vars(SubscriptionState).keys()
     assert list(inspect.signature(Fetcher.fetched_records).parameters)[1:] == [

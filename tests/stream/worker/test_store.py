@@ -106,6 +106,40 @@ def test_a_deletion_counts_unless_its_writer_had_fallen_behind(by_the_owner):
     assert [stored[key] is None for key in (SNAPSHOT, RECORD)] == [by_the_owner] * 2
 
 
+def test_a_deletion_that_a_crash_cut_in_half_is_finished():
+    changelog = written(WALK, 3, owner := Shard())
+    owner.erase(["walker"])
+    changelog += checkpoint(owner)[:-1]
+    assert dict(changelog)[SNAPSHOT] is not None
+    assert dict(changelog + checkpoint(recovered(changelog)))[SNAPSHOT] is None
+
+
+@pytest.mark.parametrize("is_compacted", [True, False])
+def test_a_record_never_joins_another_window_of_its_device(is_compacted):
+    evicted = written(WALK[:11], 10)
+    written(WALK[:9], 9, owner := Shard())
+    owner.remove(["walker"])
+    own = written(WALK[9:12], 1, owner)
+    changelog = own[:-1] + evicted + own[-1:]
+    shard = recovered(compacted(changelog) if is_compacted else changelog)
+    assert windows_in(shard.state)["walker"][1] == WALK.time[10:12].tolist()
+    assert windows_in(restored(compacted(changelog + checkpoint(shard)))) == windows_in(shard.state)
+
+
+def test_a_window_that_moves_during_a_repair_is_whole_at_once(monkeypatch):
+    monkeypatch.setattr(store, "_REPAIRED_AT_ONCE", 0)
+    changelog = written(WALK[:30], 30, owner := Shard()) + written(WALK[:10], 10)
+    owner.take_due(owner.changelog_end + 1)
+    changelog += written(WALK[30:31], 1, owner)
+    assert windows_in(restored(compacted(changelog))) == windows_in(owner.state)
+
+
+@pytest.mark.parametrize("kept", [1, 96, 104, 400, -8, -3])
+def test_a_value_that_was_cut_short_is_refused(kept):
+    with pytest.raises(NextcellError, match="damaged"):
+        restored([(SNAPSHOT, dict(written(WALK, 100))[SNAPSHOT][:kept])])
+
+
 def test_state_from_a_later_format_is_refused():
     with pytest.raises(NextcellError, match="upgrade nextcell"):
         restored([(b"p", b"\x02" + bytes(95))])
