@@ -59,7 +59,7 @@ class Predictor:
                 outputs.dead_letters.extend(map(orjson.loads, map(messages.dead_letter, log.dead_letters)))
                 for step in self._session.feed(log.events, round(seconds * SECOND)):
                     for kind, written in messages.of(step).items():
-                        getattr(outputs, kind).extend(map(orjson.loads, written.values))
+                        getattr(outputs, kind).extend(written.parsed)
         return outputs
 
     def use(self, model: Place | Model) -> None:

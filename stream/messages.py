@@ -1,6 +1,7 @@
 """Decisions, triggers and dead letters as JSON. Topics and replay files hold the same bytes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -56,6 +57,10 @@ class Messages:
     def values(self) -> list[bytes]:
         lines, starts, ends = self.lines, self.bounds[:-1].tolist(), (self.bounds[1:] - 1).tolist()
         return [lines[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    @property
+    def parsed(self) -> list[dict[str, Any]]:
+        return list(orjson.loads(b"[%b]" % self.lines[:-1].replace(b"\n", b",")))
 
     @property
     def offsets(self) -> Ints:
