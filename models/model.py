@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextcell.events.arrays import Codes, Flags, Floats, Ints, compiled
+from nextcell.events.arrays import Codes, Flags, Floats, Ints, Texts, compiled
 from nextcell.events.errors import NextcellError
-from nextcell.events.keys import NO_CELL, directory, find
+from nextcell.events.keys import NO_CELL, directory, find_all
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models import fingerprint
@@ -125,12 +125,18 @@ class Model:
         return self.network.predict(windows, self.stays)
 
     def count_unknown(self, cells: Ints) -> int:
-        return _count_absent(*self._known_cells, cells)
+        keys, key_directory, _ = self._known_cells
+        return int(np.count_nonzero(find_all(keys, key_directory, cells) < 0))
+
+    def names_of(self, cells: Ints) -> Texts:
+        """None for those that it does not know."""
+        keys, key_directory, names = self._known_cells
+        return names[find_all(keys, key_directory, cells)]
 
     @cached_property
-    def _known_cells(self) -> tuple[Ints, Ints]:
-        cells = np.sort(np.array(list(self.cell_names), np.int64))
-        return cells, directory(cells)
+    def _known_cells(self) -> tuple[Ints, Ints, Texts]:
+        keys = np.sort(np.array(list(self.cell_names), np.int64))
+        return keys, directory(keys), np.array([*map(self.cell_names.get, keys.tolist()), None], object)
 
     def was_trained_on(self, windows: Windows) -> Flags:
         """Whether each window's newest arrival was a label in this model's training."""
@@ -152,14 +158,6 @@ def choose_device(compute: ComputeSettings) -> torch.device:
             "--device cuda needs a GPU that torch can use, and there is none; pass --device cpu"
         )
     return torch.device("cpu")
-
-
-@compiled
-def _count_absent(keys: Ints, key_directory: Ints, wanted: Ints) -> int:
-    absent = 0
-    for key in wanted:
-        absent += find(keys, key_directory, key) < 0
-    return absent
 
 
 @compiled

@@ -10,6 +10,7 @@ from nextcell.events.device_record import NONE, SENT
 from nextcell.events.keys import NO_CELL
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Advance, Windows
+from nextcell.models.model import Model
 from nextcell.models.prediction import SHOWN, Prediction
 from nextcell.stream.decisions import (
     ACCEPTED,
@@ -32,11 +33,11 @@ def outputs_of(
     offers: Offers,
     accepted: Flags,
     prefetched: Prefetched,
-    model: str | None,
+    model: Model | None,
     sources: Sequence[dict[int, str]],
     min_lead: int,
 ) -> tuple[Decisions, Triggers, Names]:
-    """`sources` hold the names of keys."""
+    """`sources` hold the names that the model lacks."""
     guesses = prediction.cells, prediction.probabilities, prediction.eta
     rows, outcome, cells, chances, eta = _decided(
         move.fate, guesses, accepted, NO_CANDIDATES if model else NO_MODEL
@@ -45,10 +46,19 @@ def outputs_of(
     offered = offers.site, offers.cell, offers.score, offers.expiry
     numbers, score = _triggered(events, offered, prefetched, prediction.eta, min_lead)
     trigger_rows, ids, ends, expiry, needed_by = numbers[:5]
-    names = Names(move.events, [cells, numbers[5:]], sources)
+    names = Names(move.events, [cells, numbers[5:]], model, sources)
     guessed, (cell, site) = names.of_more
     return (
-        Decisions(rows, move.event_id[rows], outcome, guessed, cells != NO_CELL, chances, eta, model),
+        Decisions(
+            rows,
+            move.event_id[rows],
+            outcome,
+            guessed,
+            cells != NO_CELL,
+            chances,
+            eta,
+            model.name if model else None,
+        ),
         Triggers(trigger_rows, ids, ends, cell, site, expiry, needed_by, score),
         names,
     )

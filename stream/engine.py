@@ -87,10 +87,15 @@ class Engine:
         prefetched = judge_offers(header, arrivals, judged.earlier_model, offered, for_waste, terms, now)
 
         stored = [state.cell_names for state in states]
-        sources = [*([model.cell_names] if model else []), *stored, self.sites.names]
-        name = model.name if model else None
         decisions, triggers, names = outputs_of(
-            move, prediction, offers, judged.accepted, prefetched, name, sources, terms.min_lead
+            move,
+            prediction,
+            offers,
+            judged.accepted,
+            prefetched,
+            model,
+            [self.sites.names, *stored],
+            terms.min_lead,
         )
         # A later model or table of sites may not know the names that a window or a prefetch needs.
         sender = move.batch[triggers.rows]

@@ -7,7 +7,8 @@ import numpy as np
 
 from nextcell.events.arrays import Ints
 from nextcell.events.batch import EventBatch
-from nextcell.events.keys import factorise
+from nextcell.events.keys import NO_CELL, factorise
+from nextcell.models.model import Model
 
 
 class Names:
@@ -16,19 +17,22 @@ class Names:
     A key comes from the batch, the model, a partition's state or the sites, so one of them knows its id.
     """
 
-    def __init__(self, events: EventBatch, more: Sequence[Ints], sources: Sequence[dict[int, str]]) -> None:
+    def __init__(
+        self, events: EventBatch, more: Sequence[Ints], model: Model | None, sources: Sequence[dict[int, str]]
+    ) -> None:
         self._keys, places = factorise(np.concatenate([events.cell, *(keys.ravel() for keys in more)]))
         self.of_events, self.of_more, places = places[: len(events)], list[Ints](), places[len(events) :]
         for keys in more:
             self.of_more.append(places[: keys.size].reshape(keys.shape))
             places = places[keys.size :]
-        in_batch = np.empty(self.of_events.max(initial=-1) + 1, object)  # the first keys listed
-        in_batch[self.of_events] = events.cell_id
-        others, (likeliest, *rest) = self._keys[len(in_batch) :].tolist(), sources
-        self.listed: list[str | None] = in_batch.tolist() + [
-            name or next((source[key] for source in rest if key in source), None)
-            for key, name in zip(others, map(likeliest.get, others), strict=True)
-        ]
+        names = model.names_of(self._keys) if model else np.empty(len(self._keys), object)
+        names[self.of_events] = events.cell_id
+        for source in sources:
+            (missing,) = ((self._keys != NO_CELL) & ~names.astype(bool)).nonzero()
+            if len(missing) == 0:
+                break
+            names[missing] = list(map(source.get, self._keys[missing].tolist()))
+        self.listed: list[str | None] = names.tolist()
 
     def lacked_by(self, stored: Sequence[dict[int, str]], *uses: tuple[Ints, Ints]) -> list[dict[int, str]]:
         """For each partition, the names that it uses but has not stored. A use is a partition and a place."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextcell.events.arrays import Floats, Ints, compiled, inlined, preload
-from nextcell.events.keys import NO_CELL, find, find_all
+from nextcell.events.keys import NO_CELL, find_all
 from nextcell.events.settings import SECOND
 from nextcell.events.windows import Windows
 from nextcell.models.backbones.counts import (
@@ -118,12 +118,22 @@ def _fill(
         _add_own_evidence(cells, times, chosen, places, evidence, event)
         _add_shares(cells, chosen, size, evidence, event)
         for column in range(width + min(RECENT, len(cells))):
-            cell = chosen[column] if column < width else cells[len(cells) - 1 - (column - width)]
-            at = find(counts.cell, counts.cell_directory, cell) if cell != NO_CELL else -1
-            if at >= 0 and counts.visits[at] > 0:
-                all_known[row, column] = at + 1
-                if column < width:
-                    evidence[column, POPULARITY] = counts.visits[at]
+            all_known[row, column] = (
+                chosen[column] if column < width else cells[len(cells) - 1 - (column - width)]
+            )
+    _add_popularity(counts, all_known, all_evidence)
+
+
+@compiled
+def _add_popularity(counts: Counts, known: Ints, evidence: Floats) -> None:
+    """`known` comes with the cells' keys, and gets their places instead."""
+    places = find_all(counts.cell, counts.cell_directory, known.ravel()).reshape(known.shape)
+    for row in range(len(known)):
+        for column, at in enumerate(places[row]):
+            visits = counts.visits[at] if at >= 0 else 0
+            known[row, column] = (at + 1) * (visits > 0)
+            if column < evidence.shape[1]:
+                evidence[row, column, POPULARITY] = visits
 
 
 @compiled
