@@ -60,23 +60,22 @@ class Devices(NamedTuple):
     cells: Ints
     times: Ints
 
-    @classmethod
-    def blank(cls, keys: Ints, places: int) -> Self:
-        """Places that are never filled take no memory."""
-        return cls(
-            keys,
-            np.empty(len(keys), HEADER),
-            *np.empty((3, len(keys)), np.int64),
-            *np.empty((2, places), np.int64),
-        )
-
-    @property
-    def header_words(self) -> Ints:
-        return self.header.view(np.int64).reshape(-1, HEADER_WORDS)
-
     def part(self, some: slice) -> Self:
         key, header, start, end, kept, cells, times = self
         return type(self)(key[some], header[some], start[some], end[some], kept[some], cells, times)
+
+
+@compiled
+def words_of(records: Records) -> Ints:
+    """The same memory, for copying.  # [records, words]"""
+    return records.view(np.int64).reshape(len(records), records.itemsize // _WORD)
+
+
+@compiled
+def blank_devices(keys: Ints, places: int) -> Devices:
+    """Places that are never filled take no memory."""
+    spans, arrivals = np.empty((3, len(keys)), np.int64), np.empty((2, places), np.int64)
+    return Devices(keys, np.empty(len(keys), HEADER), spans[0], spans[1], spans[2], arrivals[0], arrivals[1])
 
 
 def erasure_marks(requested: Ints) -> Ints:
@@ -86,10 +85,10 @@ def erasure_marks(requested: Ints) -> Ints:
 
 def unpack(keys: Ints, values: Sequence[bytes]) -> Devices:
     lengths = np.fromiter(map(len, values), np.int64, len(values))
-    devices = Devices.blank(keys, lengths.sum() // _WORD)
+    devices = blank_devices(keys, lengths.sum() // _WORD)
     data = np.frombuffer(b"".join(values), np.uint8)
     require(
-        not (lengths % _WORD).any() and _unpack(data, lengths, devices, devices.header_words),
+        not (lengths % _WORD).any() and _unpack(data, lengths, devices),
         "a stored window is damaged, or is not nextcell's; start afresh under another --prefix",
     )
     return devices
@@ -97,14 +96,14 @@ def unpack(keys: Ints, values: Sequence[bytes]) -> Devices:
 
 def pack(devices: Devices) -> list[bytes]:
     """It fills in the header fields that only the stored form needs."""
-    data, lengths = _pack(devices, devices.header_words)
+    data, lengths = _pack(devices)
     return list(map(BytesIO(data.data).read, lengths.tolist()))
 
 
 @compiled
-def _unpack(data: Codes, lengths: Ints, into: Devices, header_words: Ints) -> bool:
+def _unpack(data: Codes, lengths: Ints, into: Devices) -> bool:
     """False if a value is not as long as its header says."""
-    words, first_word, size = data.view(np.int64), 0, 0
+    words, header_words, first_word, size = data.view(np.int64), words_of(into.header), 0, 0
     for d, length in enumerate(lengths):
         if length < HEADER_WORDS * _WORD:
             return False
@@ -133,11 +132,11 @@ def _unpack(data: Codes, lengths: Ints, into: Devices, header_words: Ints) -> bo
 
 
 @compiled
-def _pack(devices: Devices, header_words: Ints) -> tuple[Codes, Ints]:
+def _pack(devices: Devices) -> tuple[Codes, Ints]:
     _, header, start, end, _, cells, times = devices
     most_bytes = (end - start).sum() * (_WORD + _LONGEST_VARINT) + len(header) * (HEADER_WORDS + 1) * _WORD
     words, lengths, size = np.empty(most_bytes // _WORD + 1, np.int64), np.empty(len(header), np.int64), 0
-    data = words.view(np.uint8)
+    data, header_words = words.view(np.uint8), words_of(header)
     for d, count in enumerate(end - start):
         header[d]["version"] = FORMAT_VERSION
         header[d]["arrivals"] = count

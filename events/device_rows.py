@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextcell.events.arrays import Flags, Ints, Records, compiled, inlined, preload
-from nextcell.events.device_record import HEADER, HEADER_WORDS, SNAPSHOT_EVERY, WINDOW, Devices
+from nextcell.events.device_record import HEADER, HEADER_WORDS, SNAPSHOT_EVERY, WINDOW, Devices, words_of
 from nextcell.events.keys import mix
 
 _BLOCK = 8  # arrivals: a cache line of cells, then one of times
@@ -38,7 +38,7 @@ def empty() -> Table:
     rows, blocks = np.zeros(1, _ROW), np.zeros((1, 2 * _BLOCK), np.int64)
     free_rows, free_blocks = np.array([[0, 1], [0, 1]])
     return Table(
-        rows, _words_of(rows), np.zeros(1, np.int32), np.zeros(1, bool), free_rows, blocks, free_blocks
+        rows, words_of(rows), np.zeros(1, np.int32), np.zeros(1, bool), free_rows, blocks, free_blocks
     )
 
 
@@ -49,7 +49,7 @@ def with_room(table: Table, devices: int) -> Table:
     if (needed := table.free_rows[_UNUSED] + devices) > len(table.rows):
         rows, changed = _grown(table.rows, needed), _grown(table.changed, needed)
         buckets = np.zeros(len(rows), np.int32)
-        table = table._replace(rows=rows, words=_words_of(rows), buckets=buckets, changed=changed)
+        table = table._replace(rows=rows, words=words_of(rows), buckets=buckets, changed=changed)
         _link_all(table)
     return table
 
@@ -59,10 +59,6 @@ def _grown(array: NDArray[Any], least: int) -> NDArray[Any]:
     grown = np.zeros((2 ** int(least).bit_length(), *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
-
-
-def _words_of(rows: Records) -> Ints:
-    return rows.view(np.int64).reshape(-1, _ROW_WORDS)
 
 
 @inlined
@@ -133,15 +129,15 @@ def _preload_row(table: Table, row: int) -> None:
 @compiled
 def read(
     table: Table,
-    rows: Ints,
+    keys: Ints,
     most: Ints,
     room: Ints,
     into: Devices,
-    header_words: Ints,
     filled: tuple[int, int],
 ) -> int:
     """The newest `most[d]` arrivals of each. `filled` counts devices and places; returns the places."""
-    (done, size), last = filled, len(rows) - 1
+    rows = rows_of(table, keys)
+    (done, size), last, header_words = filled, len(rows) - 1, words_of(into.header)
     for place, row in enumerate(rows):
         _preload_row(table, rows[min(place + _AHEAD, last)])
         soon = min(place + 2, last)
@@ -180,9 +176,9 @@ def _put(table: Table, row: int, devices: Devices, header_words: Ints, d: int) -
 
 
 @compiled
-def write(table: Table, devices: Devices, header_words: Ints) -> Ints:
+def write(table: Table, devices: Devices) -> Ints:
     """Returns the new rows."""
-    rows = rows_of(table, devices.key)
+    rows, header_words = rows_of(table, devices.key), words_of(devices.header)
     (new,) = np.nonzero(rows == 0)
     for place in new:
         rows[place] = _add(table, devices.key[place])
@@ -196,14 +192,12 @@ def write(table: Table, devices: Devices, header_words: Ints) -> Ints:
 
 
 @compiled
-def restore(
-    table: Table, stored: Devices, header_words: Ints, is_snapshot: Flags
-) -> tuple[Ints, Flags, Flags]:
+def restore(table: Table, stored: Devices, is_snapshot: Flags) -> tuple[Ints, Flags, Flags]:
     """Two writers count the moves of one window alike, so either one's record joins it.
 
     A newer record of another window replaces it, or forgotten and expired arrivals could come back.
     """
-    new_rows = np.zeros(len(is_snapshot), np.int64)
+    new_rows, header_words = np.zeros(len(is_snapshot), np.int64), words_of(stored.header)
     is_stale, is_orphan = np.zeros_like(is_snapshot), np.zeros_like(is_snapshot)
     for d, key in enumerate(stored.key):
         row, header = _find(table, key), stored.header[d]

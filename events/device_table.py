@@ -6,7 +6,7 @@ import numpy as np
 
 from nextcell.events import device_rows
 from nextcell.events.arrays import Flags, Ints, Records, Texts
-from nextcell.events.device_record import SNAPSHOT_EVERY, WINDOW, Devices
+from nextcell.events.device_record import SNAPSHOT_EVERY, WINDOW, Devices, blank_devices
 from nextcell.events.keys import keys_of
 
 
@@ -34,14 +34,12 @@ class DeviceTable:
     def write(self, devices: Devices, new_ids: Sequence[str]) -> None:
         """`new_ids` are of those that it lacks, in their order."""
         self._reserve(len(devices.key))
-        self._name(device_rows.write(self._arrays, devices, devices.header_words), new_ids)
+        self._name(device_rows.write(self._arrays, devices), new_ids)
 
     def restore(self, ids: Texts, stored: Devices, is_snapshot: Flags) -> tuple[Flags, Flags]:
         """Apply stored values in order. Flags those that show a stale writer, and those with no snapshot."""
         self._reserve(len(ids))
-        new_rows, is_stale, is_orphan = device_rows.restore(
-            self._arrays, stored, stored.header_words, is_snapshot
-        )
+        new_rows, is_stale, is_orphan = device_rows.restore(self._arrays, stored, is_snapshot)
         self._name(new_rows[new_rows > 0], ids[new_rows > 0])
         return is_stale, is_orphan
 
@@ -74,8 +72,8 @@ class DeviceTable:
         return self._newest(due, np.full(len(due), WINDOW)), self._newest(rows, since * ~is_due)
 
     def _newest(self, rows: Ints, most: Ints) -> tuple[Texts, Devices]:
-        devices = Devices.blank(self._arrays.rows["key"][rows], most.sum())
-        device_rows.read(self._arrays, rows, most, np.zeros_like(most), devices, devices.header_words, (0, 0))
+        devices = blank_devices(self._arrays.rows["key"][rows], most.sum())
+        device_rows.read(self._arrays, devices.key, most, np.zeros_like(most), devices, (0, 0))
         return self._ids[rows], devices
 
     def _name(self, new_rows: Ints, ids: Sequence[str] | Texts) -> None:
@@ -94,10 +92,9 @@ def read_devices(wanted: Sequence[tuple[DeviceTable, Ints]], room: Ints) -> Devi
     keys = np.concatenate([keys for _, keys in wanted])
     most = np.full(len(keys), WINDOW)
     known = sum(min(len(table), len(some)) for table, some in wanted)
-    devices = Devices.blank(keys, known * WINDOW + room.sum())
+    devices = blank_devices(keys, known * WINDOW + room.sum())
     done = size = 0
     for table, some in wanted:
-        rows = device_rows.rows_of(table._arrays, some)
-        size = device_rows.read(table._arrays, rows, most, room, devices, devices.header_words, (done, size))
-        done += len(rows)
+        size = device_rows.read(table._arrays, some, most, room, devices, (done, size))
+        done += len(some)
     return devices._replace(cells=devices.cells[:size], times=devices.times[:size])

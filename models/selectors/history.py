@@ -134,7 +134,7 @@ class History(Selector):
         return torch.cat([numbers, ranking.top_probabilities, of_guess, event[:, :EVENT_FEATURES]], 1), guess
 
     def forward(self, numbers: Tensor, guess: Tensor) -> Tensor:
-        logit = (numbers * self.line[: numbers.shape[1]]).sum(1) + self.line[-1]
+        logit = self.line[-1:].addmv(numbers, self.line[: numbers.shape[1]])
         return logit if self.correction is None else logit + self.correction.forward(numbers, guess)
 
     def fit(self, features: Features, right: Tensor) -> Self:
