@@ -5,7 +5,9 @@ Give each log as FILE:CUT, with the cut in Unix seconds. CPU times are of whole 
 
 import argparse
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import orjson
@@ -48,7 +50,8 @@ def evaluate(log, cut, folder, targets):
     timed("train", log, "--models", folder / "markov", "--until", cut, "--backbone", "markov")
     fixed, replaying = replay(folder / "ranker", "--fixed-threshold")
     markov, _ = replay(folder / "markov")
-    elsewhere = renamed(log, folder)
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # a command's peak memory starts from ours
+        elsewhere = apart.submit(renamed, log, folder).result()
     strangers = [replay(folder / name, source=elsewhere)[0] for name in ("markov", "ranker")]
     live = [replay(folder / "ranker", "--target-error", target)[0] for target in targets]
     return {
