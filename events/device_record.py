@@ -1,7 +1,7 @@
 """Devices as columns, and the stored form of one: a fixed header, its cells, then the gaps between them.
 
 A snapshot holds a whole window. A record has the same layout but only the arrivals since the snapshot, so a
-move writes a quarter of the bytes. Any change to the layout needs a new FORMAT_VERSION and a migration.
+move writes a third of the bytes. Any change to the layout needs a new FORMAT_VERSION and a migration.
 """
 
 from collections.abc import Sequence
