@@ -89,7 +89,7 @@ def test_an_idle_device_leaves_the_changelog_and_nothing_is_written_to_disk(
     cluster.drain()
     worker.stop()
     table = {record.key: record.value for record in cluster.records(cluster.kafka.changelog)}
-    assert [key for key, value in table.items() if value is None] == [b"gone"]
+    assert {key for key, value in table.items() if value is None} == {b"gone", b"\xffsgone"}
     assert not list(folder.iterdir())
 
 
