@@ -88,10 +88,10 @@ def _priced(outcome: Outcome, nothing: Outcome, settings: CacheSettings) -> dict
 
 def _numbered(*columns: Ints) -> tuple[list[Ints], int]:
     """Keys as numbers from 0, and how many there are."""
-    keys = (
-        pl.concat([pl.Series(column).unique() for column in columns]).unique().sort().to_numpy(writable=True)
-    )
-    return [find_all(keys, directory(keys), column) for column in columns], len(keys)
+    distinct = pl.concat([pl.Series(column).unique() for column in columns]).unique()
+    keys = distinct.sort().to_numpy(writable=True)
+    key_directory = directory(keys)
+    return [find_all(keys, key_directory, column) for column in columns], len(keys)
 
 
 def _neighbours(visits: Visits, sites: int) -> Fetches:
