@@ -104,7 +104,7 @@ def test_a_stray_quote_costs_only_its_own_row(read):
         ("ue_id,cell_id,timestamp,UE_ID\n1,2,3,4\n", "log.csv", "has ue_id and UE_ID, and either could be"),
         ("ue_id,cell_id,timestamp\n1,2,03/04/24\n", "log.csv", 'line 2: timestamp "03/04/24"'),
         (CLEAN.encode("utf-16"), "log.csv", "pass --encoding"),
-        (gzip.compress(CLEAN.encode())[:-12], "log.csv.gz", "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "log.csv.gz", "cannot read"),
         (CLEAN, "log.parquet", "cannot read"),
         ('{"ue_id": 1}\n', "log.jsonl", "line 1: the record has no timestamp"),
     ],
